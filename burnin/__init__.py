@@ -1,0 +1,1 @@
+"""Find bad GPU hardware before a training job does."""

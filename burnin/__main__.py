@@ -1,0 +1,3 @@
+from burnin.cli.main import main
+
+main(prog_name="burnin")

@@ -1,0 +1,1 @@
+"""What workers run: each check drives hardware and yields readings, and judges nothing."""

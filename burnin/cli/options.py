@@ -1,0 +1,56 @@
+"""Options and value types that several commands share."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from burnin.model import units
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not isinstance(value, str):
+            return value
+        try:
+            parsed = self._parse(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+        if parsed == 0:
+            self.fail(f"{value!r} must be above zero", param, ctx)
+        return parsed
+
+
+DURATION = Parsed("duration", units.parse_duration)
+SIZE = Parsed("size", units.Size.parse)
+TIME = Parsed("time", units.parse_time)
+WATTS = Parsed("watts", units.parse_watts)
+RATE = Parsed("rate", units.parse_rate)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+results_option = click.option(
+    "--results",
+    type=click.Path(path_type=Path),
+    envvar="BURNIN_RESULTS",
+    default="results",
+    metavar="DIR",
+    help="The store.  [default: $BURNIN_RESULTS, or ./results]",
+)
+platform_option = click.option(
+    "--platform",
+    metavar="NAME|FILE",
+    help="What the hardware should show: hgx-h100, hgx-h200, hgx-b200, gb200-nvl72, gb200-nvl36x2 "
+    "(catalina), gb300-nvl72 (clemente), vr-nvl72 (san-miguel), or a TOML file.",
+)
+
+
+def print_json(document: Any) -> None:
+    """Models, dataclasses and times are welcome; NaN and infinity become null."""
+    from pydantic_core import to_jsonable_python
+
+    click.echo(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), indent=2))

@@ -1,0 +1,1 @@
+"""Pure rules that turn evidence and limits into findings."""

@@ -1,0 +1,1 @@
+"""Statistics over the store and over field histories."""

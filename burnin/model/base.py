@@ -1,0 +1,69 @@
+"""The base model, and the words for outcomes."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Model(BaseModel):
+    # Schemas are built on first use, which keeps start-up short.
+    model_config = ConfigDict(defer_build=True)
+
+
+class Verdict(StrEnum):
+    """Worst first."""
+
+    FAIL = "fail"
+    INCOMPLETE = "incomplete"
+    WARN = "warn"
+    PASS = "pass"
+
+    @property
+    def exit_code(self) -> int:
+        return {Verdict.FAIL: 1, Verdict.INCOMPLETE: 3}.get(self, 0)
+
+    @property
+    def usable(self) -> bool:
+        return self in (Verdict.WARN, Verdict.PASS)
+
+
+class Severity(StrEnum):
+    """Worst first."""
+
+    FAIL = "fail"
+    INCOMPLETE = "incomplete"
+    WARN = "warn"
+    INFO = "info"
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict.PASS if self is Severity.INFO else Verdict(self.value)
+
+    @property
+    def rank(self) -> int:
+        return list(Severity).index(self)
+
+
+class Action(StrEnum):
+    """Mildest first."""
+
+    NONE = "none"
+    WATCH = "watch"
+    RETEST = "retest"
+    RESET = "reset"
+    REBOOT = "reboot"
+    SERVICE = "service"
+    RETIRE = "retire"
+
+    @property
+    def rank(self) -> int:
+        return list(Action).index(self)
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    present = set(verdicts)
+    return next((verdict for verdict in Verdict if verdict in present), Verdict.PASS)
+
+
+FAIL, INCOMPLETE, WARN, INFO = Severity.FAIL, Severity.INCOMPLETE, Severity.WARN, Severity.INFO

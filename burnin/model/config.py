@@ -1,0 +1,100 @@
+"""Loading of profile and platform files, with `extends`."""
+
+import difflib
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
+
+from burnin.model.base import Model
+from burnin.model.errors import InputError
+from burnin.model.units import MIB, Size, parse_duration
+
+SHIPPED = Path(str(files("burnin.profiles")))
+MAX_EXTENDS = 8
+MAX_BYTES = MIB
+
+Duration = Annotated[
+    float,
+    BeforeValidator(lambda given: parse_duration(given) if isinstance(given, str) else given),
+    Field(ge=0),
+]
+Amount = Annotated[Size, BeforeValidator(lambda given: Size.parse(str(given))), PlainSerializer(str)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Settings(Model):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+S = TypeVar("S", bound=Settings)
+
+
+def load(schema: type[S], choice: str, shipped: dict[str, Path], base: Path | None = None) -> S:
+    """A shipped file by name, or a site's file by path. A file that extends nothing extends `base`."""
+    what = schema.__name__.lower()
+    path = _locate(choice, Path(), shipped, what)
+    chain = [(path, _read(path))]
+    while (parent := chain[-1][1].pop("extends", None)) is not None:
+        if len(chain) > MAX_EXTENDS:
+            raise InputError(f"{path}: `extends` loops, or goes more than {MAX_EXTENDS} files deep")
+        child = chain[-1][0]
+        found = _locate(str(parent), child.parent, shipped, f"{what} in `extends` of {child}")
+        chain.append((found, _read(found)))
+    if base:
+        chain.append((base, _read(base)))
+    merged: dict[str, Any] = {}
+    for _, table in reversed(chain):
+        merged = _merge(merged, table)
+    try:
+        return schema.model_validate(merged | {"name": chain[0][1].get("name", path.stem)})
+    except ValidationError as error:
+        raise InputError(
+            "\n".join(_explain(schema, dict(fault), chain) for fault in error.errors())
+        ) from None
+
+
+def _locate(choice: str, folder: Path, shipped: dict[str, Path], what: str) -> Path:
+    if choice.lower() in shipped:
+        return shipped[choice.lower()]
+    if not (folder / choice).is_file():
+        raise InputError(f"unknown {what}: {choice!r} is neither a file nor one of {', '.join(shipped)}")
+    return folder / choice
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: larger than the limit of 1 MiB")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not readable as UTF-8 TOML: {error}") from None
+
+
+def _merge(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _merge(base[key], value)
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+        else value
+        for key, value in over.items()
+    }
+
+
+def _explain(schema: type[BaseModel], fault: dict[str, Any], chain: list[tuple[Path, dict[str, Any]]]) -> str:
+    keys = [key for key in fault["loc"] if isinstance(key, str) and key != "[key]"]
+    path = next((path for path, table in chain if _holds(table, keys)), chain[0][0])
+    if fault["type"] != "extra_forbidden":
+        return f"{path}: `{'.'.join(keys)}`: {fault['msg'].removeprefix('Value error, ')}"
+    section: Any = schema
+    for key in keys[:-1]:
+        section = section.model_fields[key].annotation
+    close = difflib.get_close_matches(keys[-1].lower(), [*section.model_fields, "extends"], n=1)
+    return f"{path}: unknown key `{'.'.join(keys)}`" + (f"; did you mean `{close[0]}`?" if close else "")
+
+
+def _holds(table: Any, keys: list[str]) -> bool:
+    return not keys or (isinstance(table, dict) and keys[0] in table and _holds(table[keys[0]], keys[1:]))

@@ -1,0 +1,144 @@
+"""The memory patterns, and the order of passes over them. CUDA and Numba match `Fill.words` bit for bit."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, IntEnum, auto
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+Pattern = Literal["address", "solid", "checkerboard", "walking", "random", "modulo", "block-move", "bit-fade"]
+
+ONES = 2**64 - 1
+GOLDEN = 0x9E3779B97F4A7C15
+SCRAMBLE = 0xD6E8FEB86659FD93
+MODULUS = 20
+MOVE_WORDS = 4096
+
+
+class Shape(IntEnum):
+    SOLID = 0
+    CHECKERBOARD = 1
+    WALKING = 2
+    ADDRESS = 3
+    RANDOM = 4
+    MODULO = 5
+
+
+@dataclass(frozen=True)
+class Fill:
+    """The content of a region: each 64-bit word is a function of its index, XORed with `mask`."""
+
+    shape: Shape
+    key: int = 0
+    mask: int = 0
+
+    def __invert__(self) -> "Fill":
+        return replace(self, mask=self.mask ^ ONES)
+
+    def words(self, index: "NDArray[np.uint64]") -> "NDArray[np.uint64]":
+        import numpy as np
+
+        u64, key = np.uint64, np.uint64(self.key)
+        match self.shape:
+            case Shape.SOLID:
+                words = np.zeros_like(index)
+            case Shape.CHECKERBOARD:
+                words = (index & u64(1)) * u64(ONES)
+            case Shape.WALKING:
+                words = u64(1) << ((index + key) & u64(63))
+            case Shape.ADDRESS:
+                words = index << u64(3)
+            case Shape.RANDOM:
+                words = index * u64(GOLDEN) + key
+                words = (words ^ (words >> u64(32))) * u64(SCRAMBLE)
+                words ^= words >> u64(32)
+            case Shape.MODULO:
+                words = (index % u64(MODULUS) == key) * u64(ONES)
+        return words ^ u64(self.mask)
+
+
+class Motion(Enum):
+    UP = auto()
+    DOWN = auto()
+    # As UP, but words whose index is `write.key` modulo MODULUS are compared and not written.
+    SPARE = auto()
+    # Exchange the halves of each whole block of 2 * MOVE_WORDS words, as read. Compares nothing.
+    SWAP = auto()
+
+
+@dataclass(frozen=True)
+class Step:
+    """One pass: wait `dwell` seconds, then compare each word with `expect` and store `write`."""
+
+    pattern: Pattern
+    expect: Fill | None
+    write: Fill | None
+    motion: Motion = Motion.UP
+    dwell: float = 0.0
+
+    @property
+    def streaming(self) -> bool:
+        return self.pattern != "modulo"
+
+    def traffic(self, size: int) -> int:
+        """Bytes read plus bytes written."""
+        if self.motion is Motion.SWAP:
+            return 2 * (size - size % (16 * MOVE_WORDS))
+        return size * ((self.expect is not None) + (self.write is not None))
+
+
+def derive(*numbers: int) -> int:
+    """A 64-bit key from a seed and counters."""
+    key = 0
+    for number in numbers:
+        key = ((key ^ number) * GOLDEN + SCRAMBLE) & ONES
+        key ^= key >> 29
+    return key
+
+
+def random_fill(*numbers: int) -> Fill:
+    return Fill(Shape.RANDOM, derive(*numbers))
+
+
+def cycle(patterns: Sequence[Pattern], seed: int, number: int, dwell: float, held: Fill | None) -> list[Step]:
+    """Every pattern once, on a region that holds `held`. The last step writes.
+
+    Each pass compares what the one before wrote, so no word is ever overwritten unchecked.
+    """
+    steps = []
+    for pattern in patterns:
+        for write, motion, waits in _passes(pattern, derive(seed, number), number):
+            steps.append(Step(pattern, held if write else None, write, motion, dwell if waits else 0.0))
+            held = write or held
+    return steps
+
+
+def _passes(pattern: Pattern, key: int, number: int) -> Iterator[tuple[Fill | None, Motion, bool]]:
+    up, down = Motion.UP, Motion.DOWN
+    fill = {
+        "address": Fill(Shape.ADDRESS, mask=key),
+        "solid": Fill(Shape.SOLID),
+        "checkerboard": Fill(Shape.CHECKERBOARD, mask=0x5555555555555555),
+        "walking": Fill(Shape.WALKING, number % 64),
+        "random": random_fill(key),
+        "modulo": Fill(Shape.MODULO, number % MODULUS, key),
+        "block-move": random_fill(key, 1),
+        "bit-fade": Fill(Shape.SOLID),
+    }[pattern]
+    yield fill, up, False
+    match pattern:
+        case "solid":
+            yield from ((~fill, up, False), (fill, up, False), (~fill, down, False), (fill, down, False))
+        case "checkerboard" | "walking" | "random":
+            yield from ((~fill, up, False), (fill, down, False))
+        case "address":
+            yield ~fill, down, False
+        case "modulo":
+            yield from ((fill, Motion.SPARE, False), (fill, up, False))
+        case "block-move":
+            yield from ((None, Motion.SWAP, False), (None, Motion.SWAP, False), (~fill, up, False))
+        case "bit-fade":
+            yield from ((~fill, up, True), (fill, up, True))

@@ -1,0 +1,89 @@
+"""What a kind of hardware should show. A key left out expects nothing."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from burnin.model.config import SHIPPED, Count, Positive, Settings, load
+
+_NAMES = [
+    "generic",
+    "hgx-h100",
+    "hgx-h200",
+    "hgx-b200",
+    "gb200-nvl72",
+    "gb200-nvl36x2",
+    "gb300-nvl72",
+    "vr-nvl72",
+]
+_ALIASES = {"catalina": "gb200-nvl36x2", "clemente": "gb300-nvl72", "san-miguel": "vr-nvl72"}
+PLATFORMS = {
+    name: SHIPPED / "platforms" / f"{_ALIASES.get(name, name)}.toml" for name in (*_NAMES, *_ALIASES)
+}
+
+
+class GpuSpec(Settings):
+    per_node: Annotated[int, Field(ge=1, le=64)] | None = None
+    name: str | None = None
+    memory_mib: Positive | None = None
+    ecc: bool = False
+    watts: Positive | None = None
+
+
+class NvlinkSpec(Settings):
+    generation: Count | None = None
+    links: Annotated[int, Field(ge=0, le=128)] | None = None
+    speed: Positive | None = None
+    switches: list[str] | None = None  # by link number, where every GPU is wired alike
+
+
+class HostLinkSpec(Settings):
+    kind: Literal["pcie", "c2c"] | None = None
+    pcie_generation: Count | None = None
+    pcie_width: Count | None = None
+
+
+class NicSpec(Settings):
+    per_node: Count | None = None
+    rate: Positive | None = None
+
+
+class DomainSpec(Settings):
+    nodes: Annotated[int, Field(ge=1, le=576)] | None = None
+    slice: Annotated[int, Field(ge=1)] | None = None
+    watts: Positive | None = None
+
+
+class Floors(Settings):
+    """GB/s, and TFLOP/s for `gemm`."""
+
+    hbm: Positive | None = None
+    host_link: Positive | None = None
+    peer: Positive | None = None
+    all_reduce: Positive | None = None
+    gemm: Positive | None = None
+
+
+class Firmware(Settings):
+    driver: str | None = None
+    vbios: str | None = None
+
+
+class Platform(Settings):
+    name: str
+    provisional: bool = False
+    gpu: GpuSpec = Field(default_factory=GpuSpec)
+    nvlink: NvlinkSpec = Field(default_factory=NvlinkSpec)
+    host_link: HostLinkSpec = Field(default_factory=HostLinkSpec)
+    nics: NicSpec = Field(default_factory=NicSpec)
+    domain: DomainSpec = Field(default_factory=DomainSpec)
+    floors: Floors = Field(default_factory=Floors)
+    firmware: Firmware = Field(default_factory=Firmware)
+
+    @property
+    def spans_nodes(self) -> bool:
+        return (self.domain.nodes or 1) > 1
+
+
+def load_platform(choice: str = "generic") -> Platform:
+    return load(Platform, choice, PLATFORMS)

@@ -1,0 +1,73 @@
+"""What workers send back, besides measurements and snapshots."""
+
+from typing import Literal
+
+from burnin.model.base import Model
+from burnin.model.log import LogEvent
+from burnin.model.machine import CopyMethod, Mismatch
+from burnin.model.part import Part
+from burnin.model.snapshot import Sample
+
+
+class Corruption(Model):
+    """Wrong data. `peer` is the sender, for a transfer."""
+
+    part: Part
+    medium: Literal["host-memory", "hbm", "host-link", "nvlink", "gemm", "all-reduce"]
+    errors: int
+    mismatches: list[Mismatch]
+    pattern: str | None = None
+    peer: Part | None = None
+
+
+class Transfer(Model):
+    receiver: Part
+    sender: Part
+    method: CopyMethod
+    size: int
+    seconds: float
+
+
+class Handle(Model):
+    """Opaque bytes that another GPU needs, in hexadecimal."""
+
+    part: Part
+    content: str
+
+
+class Watched(Model):
+    """What a GPU's monitor gathered since it was last asked."""
+
+    samples: list[Sample]
+    xids: list[int] | None
+
+
+class LogReading(Model):
+    events: list[LogEvent]
+    problem: str | None = None
+
+
+class Hello(Model):
+    pid: int
+
+
+class WeakSpot(Model):
+    """A place where a scrub met errors, and whether rewriting cured them."""
+
+    part: Part
+    offset: int
+    size: int
+    wrong_data: bool
+    counted: int  # the rise of the error counters
+    persistent: bool
+    mismatches: list[Mismatch]
+    pages: list[int]  # physical addresses, where readable
+    offlined: list[int]
+    offline_problem: str | None = None
+
+
+class Mishap(Model):
+    """Why a job did not finish."""
+
+    kind: Literal["hung", "died", "error", "unavailable", "refused", "node-down"]
+    message: str

@@ -1,0 +1,127 @@
+"""What a run prints and stores. Keys may be added within a format, but none renamed or removed."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import AwareDatetime, Field
+
+from burnin.model.base import Model, Verdict
+from burnin.model.finding import Finding, Measurement
+from burnin.model.snapshot import GpuCounter, GpuIdentity, LinkCounter, LinkState, MemoryModule, Throttle
+
+FORMAT = 1
+
+RecordKind = Literal["node", "rack", "scrub", "inspect"]
+
+
+class LinkRow(Model):
+    link: int
+    verdict: Verdict
+    state: LinkState | None = None
+    speed: float | None = Field(None, description="GB/s, one way")
+    switch: str | None = None
+    bits: float | None = Field(None, description="Received during the run")
+    ber_bound: float | None = Field(None, description="95% upper bound on the error rate after correction")
+    raw_ber: float | None = Field(None, description="Before correction")
+    fec_tail: int | None = Field(None, description="The highest FEC bin that rose")
+    counters: dict[LinkCounter, int] | None = Field(None, description="At the end; unsupported are absent")
+    rises: dict[LinkCounter, int] | None = Field(None, description="Only the counters that rose")
+
+
+class Telemetry(Model):
+    """Columns of equal length. Each point keeps the worst value of the samples that it stands for."""
+
+    seconds: list[float]
+    watts: list[float | None]
+    temperature: list[float | None]
+    memory_temperature: list[float | None]
+    sm_mhz: list[float | None]
+    throttles: list[Throttle] = Field(description="Every reason seen")
+
+
+class GpuEntry(GpuIdentity):
+    """In a rack record: identity and verdict alone."""
+
+    node: str | None = None
+    verdict: Verdict
+    before: dict[GpuCounter, int] | None = None
+    after: dict[GpuCounter, int] | None = None
+    rises: dict[GpuCounter, int] | None = Field(None, description="Only the counters that rose")
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    sram_threshold: bool | None = None
+    banks_low: int | None = None
+    banks_exhausted: int | None = None
+    links: list[LinkRow] | None = None
+    telemetry: Telemetry | None = None
+
+
+class HostEntry(Model):
+    boot_id: str | None = None
+    kernel: str | None = None
+    driver: str | None = None
+    cuda: str | None = None
+    before: list[MemoryModule] | None = None
+    after: list[MemoryModule] | None = None
+
+
+class CheckResult(Model):
+    """A check's width on a part is its `bytes_tested` or `peers` measurement."""
+
+    name: str
+    verdict: Verdict
+    seconds: float = Field(0.0, description="The time under load that it was given")
+    measurements: list[Measurement] = Field(default_factory=list)
+
+
+class DeviceEvent(Model):
+    """A row of the events table. `device` is a GPU UUID, or NODE/MODULE for host memory."""
+
+    time: datetime
+    device: str
+    kind: str
+    count: int = 1
+
+
+class Slice(Model):
+    size: int
+    usable: bool
+    gpus: list[str]
+    spares: list[str]
+
+
+class NodeReference(Model):
+    node: str
+    verdict: Verdict
+    record: str | None = Field(None, description="The id of the node's own record")
+
+
+class Record(Model):
+    format: Literal[1] = 1
+    kind: RecordKind
+    id: str
+    verdict: Verdict
+    simulated: bool = False
+    node: str | None = None
+    rack: str | None = Field(None, description="The name of the NVLink domain that was run together")
+    sweep: str | None = Field(None, description="The id of the sweep that it belongs to")
+    platform: str
+    profile: str | None = None
+    seed: int | None = None
+    started: AwareDatetime
+    finished: AwareDatetime | None = Field(None, description="Null while running, or if it was killed")
+    command: str | None = Field(None, description="Reproduces the run")
+    host: HostEntry | None = None
+    gpus: list[GpuEntry] = Field(default_factory=list)
+    checks: list[CheckResult] = Field(default_factory=list)
+    findings: list[Finding] = Field(default_factory=list)
+    events: list[DeviceEvent] = Field(default_factory=list, description="Errors that only a log showed")
+    nodes: list[NodeReference] | None = None
+    slice: Slice | None = None
+
+    def to_json(self) -> str:
+        """Null keys are left out, except the top level's, which scripts index directly."""
+        from pydantic_core import to_json
+
+        present = self.model_dump(mode="json", exclude_none=True)
+        return to_json({key: present.get(key) for key in Record.model_fields}).decode()

@@ -1,0 +1,155 @@
+"""What a node says about itself at one moment. None, or an absent counter, means unknown, never zero."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from burnin.model.base import Model
+from burnin.model.part import Part
+
+LinkCounter = Literal[
+    "replays",  # NVLink 4
+    "crc_errors",  # NVLink 4
+    "recoveries",
+    "failed_recoveries",
+    "symbol_errors",
+    "effective_errors",
+    "packet_errors",  # malformed, overrun, receive, remote, general, integrity and discards, summed
+    "raw_errors",  # all lanes
+    "tx_retries",
+]
+GpuCounter = Literal[
+    "corrected",  # since the driver loaded
+    "uncorrectable",
+    "corrected_lifetime",
+    "uncorrectable_lifetime",
+    "remapped_corrected",
+    "remapped_uncorrectable",
+    "retired_pages",
+    "pcie_replays",
+    "c2c_errors",
+    "thermal_slowdown_us",  # software and hardware, summed
+    "power_brake_us",
+]
+LinkState = Literal["active", "inactive", "asleep", "closed"]
+Throttle = Literal["power-cap", "hardware-slowdown", "software-thermal", "hardware-thermal", "power-brake"]
+Recovery = Literal["none", "reset", "reboot", "drain-p2p", "drain-and-reset", "recover-imex", "unknown"]
+
+
+class LinkSnapshot(Model):
+    link: int
+    state: LinkState | None = None
+    speed: float | None = None  # GB/s, one way
+    switch: str | None = None  # only where the driver really names the far end
+    rx_bytes: int | None = None
+    counters: dict[LinkCounter, int] = Field(default_factory=dict)
+    raw_ber: float | None = None  # decoded; the driver's "no errors" is 0.0
+    effective_ber: float | None = None
+    symbol_ber: float | None = None
+    fec: list[int] | None = None  # histogram bins 0 to 15
+
+
+class Fabric(Model):
+    state: Literal["not-started", "in-progress", "completed"]
+    error: str | None = None  # the status, where it is not success
+    cluster: str | None = None  # None for the all-zero UUID that HGX nodes report
+    clique: int | None = None
+    faults: list[str] = Field(default_factory=list)  # in plain words, such as "route unhealthy"
+    degraded: list[str] = Field(default_factory=list)  # working, but limited or recovering
+
+
+class GpuIdentity(Model):
+    index: int | None = None
+    uuid: str | None = None
+    pci: str | None = None
+    name: str | None = None
+    serial: str | None = None
+    vbios: str | None = None
+    chassis: str | None = None
+    slot: int | None = None
+    tray: int | None = None
+    module: int | None = None
+
+    def part(self, node: str | None) -> Part:
+        return Part(kind="gpu", node=node, gpu=self.index, uuid=self.uuid, pci=self.pci)
+
+
+class Sample(Model):
+    """One telemetry reading."""
+
+    time: float  # seconds since the epoch
+    watts: float | None = None
+    temperature: float | None = None
+    memory_temperature: float | None = None
+    thermal_margin: float | None = None  # degrees left below the maximum operating temperature
+    sm_mhz: float | None = None
+    throttles: list[Throttle] | None = None
+    pcie_generation: int | None = None
+    pcie_width: int | None = None
+
+
+class GpuSnapshot(Model):
+    identity: GpuIdentity
+    lost: bool = False
+    memory_total: int | None = None  # bytes
+    ecc: bool | None = None
+    mig: bool | None = None
+    c2c: bool | None = None
+    power_limit: float | None = None  # watts
+    processes: list[int] | None = None  # compute processes
+    counters: dict[GpuCounter, int] = Field(default_factory=dict)
+    remap_pending: bool | None = None  # also a pending page retirement
+    remap_failed: bool | None = None
+    banks_low: int | None = None  # banks with few spare rows left
+    banks_exhausted: int | None = None
+    sram_threshold: bool | None = None
+    repair_pending: bool | None = None  # channel or TPC
+    unrepairable: bool | None = None
+    inforom_corrupt: bool | None = None
+    recovery: Recovery | None = None
+    fabric: Fabric | None = None
+    links: list[LinkSnapshot] | None = None  # empty: the GPU has NVLink but lists no link
+    sample: Sample | None = None
+
+
+class DriverSnapshot(Model):
+    """What NVML lists. `problem` says why it lists nothing, and how to mend that."""
+
+    version: str | None = None
+    cuda: str | None = None
+    gpus: list[GpuIdentity] = Field(default_factory=list)
+    problem: str | None = None
+
+
+class PciGpu(Model):
+    pci: str
+    driver: str | None = None  # the bound kernel driver
+    responding: bool | None = None  # False where its configuration space reads as all ones
+    hidden: bool = False  # the kernel driver has it, but a container or cgroup keeps it from us
+
+
+class Nic(Model):
+    """One RDMA port."""
+
+    name: str
+    active: bool
+    rate: float | None = None  # Gb/s
+
+
+class MemoryModule(Model):
+    """EDAC counts of one module, or of a controller's errors that name no module."""
+
+    name: str
+    corrected: int
+    uncorrectable: int
+
+
+class HostSnapshot(Model):
+    hostname: str
+    boot_id: str | None = None
+    uptime: float | None = None
+    kernel: str | None = None
+    pci_gpus: list[PciGpu] | None = None
+    nics: list[Nic] | None = None
+    edac: list[MemoryModule] | None = None
+    imex_problem: str | None = None  # why fabric memory cannot work here, with the cure

@@ -1,0 +1,69 @@
+"""Telemetry of any length in bounded space."""
+
+from collections.abc import Callable
+
+from burnin.model.record import Telemetry
+from burnin.model.snapshot import Sample, Throttle
+
+MAX_POINTS = 64
+
+_WORST: dict[str, Callable[[float, float], float]] = {
+    "watts": max,
+    "temperature": max,
+    "memory_temperature": max,
+    "sm_mhz": min,
+    "thermal_margin": min,
+}
+_Point = dict[str, float]
+
+
+class Trace:
+    """When full, it merges neighbours and keeps the worst value of each, so no peak is lost."""
+
+    def __init__(self) -> None:
+        self.throttles: set[Throttle] = set()
+        self._points: list[_Point] = []
+        self._stride = 1
+        self._samples = 0
+
+    def add(self, sample: Sample) -> None:
+        self.throttles.update(sample.throttles or ())
+        point = {name: value for name in ("time", *_WORST) if (value := getattr(sample, name)) is not None}
+        if self._samples % self._stride:
+            self._points[-1] = _merge(self._points[-1], point)
+        else:
+            if len(self._points) == MAX_POINTS:
+                self._points = list(map(_merge, self._points[::2], self._points[1::2]))
+                self._stride *= 2
+            self._points.append(point)
+        self._samples += 1
+
+    def worst(self, name: str) -> float | None:
+        values = [point[name] for point in self._points if name in point]
+        return _WORST[name](min(values), max(values)) if values else None
+
+    def columns(self) -> Telemetry | None:
+        if not self._points:
+            return None
+        points = sorted(self._points, key=lambda point: point["time"])
+
+        def column(name: str) -> list[float | None]:
+            return [round(point[name], 1) if name in point else None for point in points]
+
+        return Telemetry(
+            seconds=[round(point["time"] - points[0]["time"], 1) for point in points],
+            watts=column("watts"),
+            temperature=column("temperature"),
+            memory_temperature=column("memory_temperature"),
+            sm_mhz=column("sm_mhz"),
+            throttles=sorted(self.throttles),
+        )
+
+
+def _merge(first: _Point, second: _Point) -> _Point:
+    both = {
+        name: pick(first[name], second[name])
+        for name, pick in _WORST.items()
+        if name in first and name in second
+    }
+    return second | first | both

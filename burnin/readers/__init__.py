@@ -1,0 +1,1 @@
+"""Saved tool output, logs and tables, turned into the model's types."""

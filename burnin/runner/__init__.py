@@ -1,0 +1,1 @@
+"""Workers, deadlines, launchers, and the order of a run."""

@@ -1,0 +1,1 @@
+"""Virtual nodes behind the same interfaces as real ones, with injected faults."""

@@ -1,0 +1,109 @@
+"""The results store: one file a run, written by atomic rename, so writers need no lock."""
+
+import hashlib
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from burnin.model.errors import InputError
+from burnin.model.record import FORMAT, Record
+from burnin.model.units import MIB
+
+MAX_RECORD_BYTES = 64 * MIB
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers see the old content or the new, never a part."""
+    draft = path.with_name(f".{path.name}.{new_id()}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_record(path: Path) -> Record:
+    try:
+        if path.stat().st_size > MAX_RECORD_BYTES:
+            raise InputError(f"{path}: larger than the limit of 64 MiB for a record")
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not a readable JSON record: {error}") from None
+    version = content.get("format") if isinstance(content, dict) else None
+    if version != FORMAT:
+        newer = isinstance(version, int) and version > FORMAT
+        raise InputError(
+            f"{path}: " + (f"format {version} needs a newer burnin" if newer else "not a record")
+        )
+    try:
+        return Record.model_validate(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(
+            f"{path}: damaged record: {'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+        ) from None
+
+
+def safe_name(name: str) -> str:
+    """Any name as one harmless path component, different from every other name's."""
+    if re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", name, re.ASCII):
+        return name
+    digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()[:10]
+    return re.sub(r"[^A-Za-z0-9-]", "_", name)[:60] + "+" + digest
+
+
+class Store:
+    """Every `*.json` below the root is a record. Simulated ones are written under `simulated/`."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def prepare(self) -> None:
+        """Prove that the store can be written, before any work is spent."""
+        probe = self.root / f".probe-{new_id()}"
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            write_atomically(probe, "probe")
+            probe.unlink()
+        except OSError as error:
+            raise InputError(f"{self.root}: cannot write results here: {error.strerror}") from None
+
+    def folder(self, group: str, name: str, simulated: bool) -> Path:
+        return (self.root / "simulated" if simulated else self.root) / group / safe_name(name)
+
+    def path(self, record: Record) -> Path:
+        group, name = ("racks", record.rack) if record.kind == "rack" else ("nodes", record.node)
+        # A saved dump may bear no time, so its id alone tells that it is already stored.
+        stamp = "" if record.kind == "inspect" else f"{record.started:%Y%m%dT%H%M%S.%fZ}-"
+        folder = self.folder(group, name or "unnamed", record.simulated)
+        return folder / f"{stamp}{record.kind}-{safe_name(record.id)}.json"
+
+    def save(self, record: Record) -> Path:
+        path = self.path(record)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, record.to_json())
+        return path
+
+    def files(self) -> Iterator[Path]:
+        for folder, _, names in os.walk(self.root):
+            yield from (Path(folder, name) for name in names if name.endswith(".json"))
+
+    def newest_runs(self, node: str, simulated: bool) -> Iterator[Record]:
+        """A node's own runs and scrubs, newest first. Damaged ones are the summary's to report."""
+        for path in sorted(self.folder("nodes", node, simulated).glob("[0-9]*.json"), reverse=True):
+            try:
+                yield read_record(path)
+            except InputError:
+                continue

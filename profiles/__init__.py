@@ -1,0 +1,1 @@
+"""The shipped test profiles and platforms."""
