@@ -1,0 +1,53 @@
+"""The machine that this process runs on. Imports are late, so a health check loads no compiler or CUDA."""
+
+from burnin.model.errors import UnavailableError
+from burnin.model.machine import Clock, Gpu, Memory, Monitor, System
+from burnin.model.snapshot import DriverSnapshot
+
+
+class RealMachine:
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self._system: System | None = None
+        self._monitors: dict[int, Monitor] = {}
+        self._gpus: dict[str, Gpu] = {}
+        self._host_memories: dict[int | None, Memory] = {}
+
+    def system(self) -> System:
+        from burnin.hardware.system import LinuxSystem
+
+        if self._system is None:
+            self._system = LinuxSystem()
+        return self._system
+
+    def driver(self) -> DriverSnapshot:
+        from burnin.hardware.nvml import driver_snapshot
+
+        return driver_snapshot(self.clock)
+
+    def monitor(self, index: int) -> Monitor:
+        from burnin.hardware.nvml_monitor import NvmlMonitor
+
+        if index not in self._monitors:
+            self._monitors[index] = NvmlMonitor(self.clock, index)
+        return self._monitors[index]
+
+    def gpu(self, uuid: str) -> Gpu:
+        try:
+            from burnin.hardware.cuda_gpu import CudaGpu
+        except ImportError as error:
+            raise UnavailableError(
+                f"CuPy cannot be loaded ({' '.join(str(error).split())[:200]}): install burnin[cuda13] for "
+                "driver 580 or later, or burnin[cuda12] for an older one"
+            ) from None
+
+        if uuid not in self._gpus:
+            self._gpus[uuid] = CudaGpu(self.clock, uuid)
+        return self._gpus[uuid]
+
+    def host_memory(self, threads: int | None) -> Memory:
+        from burnin.hardware.host_memory import HostMemory
+
+        if threads not in self._host_memories:
+            self._host_memories[threads] = HostMemory(self.clock, threads)
+        return self._host_memories[threads]
