@@ -34,6 +34,7 @@ class Fill:
     shape: Shape
     key: int = 0
     mask: int = 0
+    twist: int = 0  # XORed into the index: MOVE_WORDS after one SWAP. Only the next SWAP expects that.
 
     def __invert__(self) -> "Fill":
         return replace(self, mask=self.mask ^ ONES)
@@ -42,11 +43,12 @@ class Fill:
         import numpy as np
 
         u64, key = np.uint64, np.uint64(self.key)
+        index = index ^ u64(self.twist)
         match self.shape:
             case Shape.SOLID:
                 words = np.zeros_like(index)
             case Shape.CHECKERBOARD:
-                words = (index & u64(1)) * u64(ONES)
+                words = (index >> (key & u64(63)) & u64(1)) * u64(ONES)
             case Shape.WALKING:
                 words = u64(1) << ((index + key) & u64(63))
             case Shape.ADDRESS:
@@ -65,7 +67,8 @@ class Motion(Enum):
     DOWN = auto()
     # As UP, but words whose index is `write.key` modulo MODULUS are compared and not written.
     SPARE = auto()
-    # Exchange the halves of each whole block of 2 * MOVE_WORDS words, as read. Compares nothing.
+    # Exchange the halves of each whole block of 2 * MOVE_WORDS words, as read. Given `expect`, it
+    # compares too, and moves the right value of a wrong word, so no error shows at a healthy address.
     SWAP = auto()
 
 

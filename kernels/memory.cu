@@ -1,0 +1,134 @@
+// The passes over HBM. All take the same arguments: `count` words at `data`, the first of which has
+// index `first` in its region. They are right on any grid, and fastest with one thread for each slot.
+#include "patterns.cuh"
+
+// A slot is one thread's work: DEPTH pairs, all loaded before any is used, so that 64 bytes a thread are
+// in flight. The 32 slots of a warp interleave to cover a tile, so each access is coalesced.
+constexpr int DEPTH = 4;
+constexpr u64 LANES = 32;
+constexpr u64 ROW_WORDS = 2 * LANES;
+constexpr u64 TILE_WORDS = DEPTH * ROW_WORDS;
+
+#define EACH_ROW _Pragma("unroll") for (int row = 0; row < DEPTH; ++row)
+
+struct Batch {
+    Pair rows[DEPTH];
+};
+
+INLINE u64 slot_start(u64 slot) { return slot / LANES * TILE_WORDS + slot % LANES * 2; }
+
+template <Shape SHAPE>
+INLINE Batch shaped_batch(Fill fill, u64 index) {
+    fill.shape = SHAPE;
+    Batch batch;
+    EACH_ROW batch.rows[row] = {fill_word(fill, index + row * ROW_WORDS), fill_word(fill, index + row * ROW_WORDS + 1)};
+    return batch;
+}
+
+// One branch for a batch, which all threads take alike, in place of one for each word.
+INLINE Batch fill_batch(Fill fill, u64 index) {
+    switch (fill.shape) {
+        case CHECKERBOARD: return shaped_batch<CHECKERBOARD>(fill, index);
+        case WALKING: return shaped_batch<WALKING>(fill, index);
+        case ADDRESS: return shaped_batch<ADDRESS>(fill, index);
+        case RANDOM: return shaped_batch<RANDOM>(fill, index);
+        case MODULO: return shaped_batch<MODULO>(fill, index);
+        default: return shaped_batch<SOLID>(fill, index);
+    }
+}
+
+INLINE Batch load_batch(const u64* at) {
+    Batch batch;
+    EACH_ROW batch.rows[row] = load_pair(at + row * ROW_WORDS);
+    return batch;
+}
+
+INLINE void store_batch(u64* at, const Batch& batch, bool down) {
+    if (down) {
+        EACH_ROW store_pair(at + (DEPTH - 1 - row) * ROW_WORDS, batch.rows[DEPTH - 1 - row]);
+    } else {
+        EACH_ROW store_pair(at + row * ROW_WORDS, batch.rows[row]);
+    }
+}
+
+INLINE void store_sparing(u64* at, u64 index, const Batch& batch, u64 spared) {
+    EACH_ROW {
+        u64* pair = at + row * ROW_WORDS;
+        u64 residue = (index + row * ROW_WORDS) % MODULUS;
+        if (residue == spared) store_word(pair + 1, batch.rows[row].high);
+        else if ((residue + 1) % MODULUS == spared) store_word(pair, batch.rows[row].low);
+        else store_pair(pair, batch.rows[row]);
+    }
+}
+
+// Reports the wrong words of `actual`, and puts them right.
+INLINE void mend_batch(Tally& tally, const u64* at, u64 index, const Batch& expected, Batch& actual) {
+    u64 difference = 0;
+    EACH_ROW difference |= (actual.rows[row].low ^ expected.rows[row].low) | (actual.rows[row].high ^ expected.rows[row].high);
+    if (difference == 0) return;
+    EACH_ROW {
+        u64 low = row * ROW_WORDS, high = low + 1;
+        tally.compare(at + low, index + low, expected.rows[row].low, actual.rows[row].low);
+        tally.compare(at + high, index + high, expected.rows[row].high, actual.rows[row].high);
+    }
+    actual = expected;
+}
+
+template <bool COMPARES, bool WRITES, bool SPARES>
+INLINE void march(u64* data, u64 first, u64 count, Fill expect, Fill write, bool down, Log* log) {
+    // Loose words are one before the first 16-byte boundary and those after the last whole tile.
+    u64 head = count ? (u64)data / 8 % 2 : 0;
+    u64 tiles = (count - head) / TILE_WORDS;
+    u64 loose = count - tiles * TILE_WORDS;
+    u64 slots = (tiles + (loose + LANES - 1) / LANES) * LANES;
+    Tally tally = {log, 0};
+    for (u64 turn = thread_number(); turn < slots; turn += thread_count()) {
+        u64 slot = down ? slots - 1 - turn : turn;
+        if (slot < tiles * LANES) {
+            u64 word = head + slot_start(slot), index = first + word;
+            if (COMPARES) {
+                Batch actual = load_batch(data + word);
+                mend_batch(tally, data + word, index, fill_batch(expect, index), actual);
+            }
+            if (SPARES) store_sparing(data + word, index, fill_batch(write, index), write.key);
+            else if (WRITES) store_batch(data + word, fill_batch(write, index), down);
+        } else if (u64 rank = slot - tiles * LANES; rank < loose) {
+            u64 word = rank < head ? 0 : tiles * TILE_WORDS + rank, index = first + word;
+            if (COMPARES) tally.compare(data + word, index, fill_word(expect, index), load_word(data + word));
+            if (WRITES && !(SPARES && index % MODULUS == write.key)) store_word(data + word, fill_word(write, index));
+        }
+    }
+    tally.submit();
+}
+
+// `data` and `first` are at the start of a block. `twist` is MOVE_WORDS where the halves are swapped now.
+template <bool COMPARES>
+INLINE void exchange(u64* data, u64 first, u64 count, Fill expect, u64 twist, Log* log) {
+    u64 slots = count / (2 * MOVE_WORDS) * (MOVE_WORDS / TILE_WORDS * LANES);
+    Tally tally = {log, 0};
+    for (u64 slot = thread_number(); slot < slots; slot += thread_count()) {
+        u64 start = slot_start(slot);
+        u64 low = start + start / MOVE_WORDS * MOVE_WORDS, high = low + MOVE_WORDS;
+        Batch lower = load_batch(data + low), upper = load_batch(data + high);
+        if (COMPARES) {
+            mend_batch(tally, data + low, first + low, fill_batch(expect, (first + low) ^ twist), lower);
+            mend_batch(tally, data + high, first + high, fill_batch(expect, (first + high) ^ twist), upper);
+        }
+        store_batch(data + low, upper, false);
+        store_batch(data + high, lower, false);
+    }
+    tally.submit();
+}
+
+#define PASS                                                                                             \
+    u64 *data, u64 first, u64 count, u32 expect_shape, u64 expect_key, u64 expect_mask, u64 expect_twist, \
+        u32 write_shape, u64 write_key, u64 write_mask, u32 down, Log *log
+#define EXPECT Fill{expect_shape, expect_key, expect_mask}
+#define WRITE Fill{write_shape, write_key, write_mask}
+
+KERNEL memory_write(PASS) { march<false, true, false>(data, first, count, EXPECT, WRITE, down, log); }
+KERNEL memory_verify(PASS) { march<true, false, false>(data, first, count, EXPECT, WRITE, down, log); }
+KERNEL memory_update(PASS) { march<true, true, false>(data, first, count, EXPECT, WRITE, down, log); }
+KERNEL memory_spare(PASS) { march<true, true, true>(data, first, count, EXPECT, WRITE, down, log); }
+KERNEL memory_swap(PASS) { exchange<false>(data, first, count, EXPECT, expect_twist, log); }
+KERNEL memory_verify_swap(PASS) { exchange<true>(data, first, count, EXPECT, expect_twist, log); }
