@@ -8,7 +8,7 @@ from burnin.model.log import LogEvent
 from burnin.model.machine import CopyMethod
 from burnin.model.part import Part
 from burnin.model.readings import Corruption, Mishap, WeakSpot
-from burnin.model.record import Record
+from burnin.model.record import GpuEntry, Record
 from burnin.model.snapshot import (
     DriverSnapshot,
     GpuCounter,
@@ -72,6 +72,10 @@ class GpuEvidence:
         if first.sample:
             self.trace.add(first.sample)
 
+    @property
+    def braked(self) -> bool:
+        return "power-brake" in self.trace.throttles or "power_brake_us" in self.rises
+
     def observe(self, now: GpuSnapshot) -> None:
         if now.lost:
             self.lost = True
@@ -113,6 +117,9 @@ class CheckEvidence:
     rates: dict[tuple[Part, Part, CopyMethod], float] = field(default_factory=dict)  # receiver, sender: GB/s
     weak_spots: list[WeakSpot] = field(default_factory=list)
 
+    def values(self, name: str) -> dict[Part, float]:
+        return {part: found.value for (part, key), found in self.measurements.items() if key == name}
+
 
 @dataclass
 class NodeEvidence:
@@ -124,6 +131,7 @@ class NodeEvidence:
     gpus: list[GpuEvidence] = field(default_factory=list)
     log: LogEvidence = field(default_factory=LogEvidence)
     checks: dict[str, CheckEvidence] = field(default_factory=dict)
+    mishaps: dict[Part, Mishap] = field(default_factory=dict)  # while reading its state
     previous: Record | None = None  # the node's last record of the same boot
     down: str | None = None  # why the node did not answer
     seconds: float = 0.0  # between the first and the last snapshot
@@ -131,6 +139,14 @@ class NodeEvidence:
     @property
     def part(self) -> Part:
         return Part(kind="node", node=self.name)
+
+    def previous_entry(self, gpu: GpuEvidence) -> GpuEntry | None:
+        entries = self.previous.gpus if self.previous and gpu.part.uuid else ()
+        return next((entry for entry in entries if entry.uuid == gpu.part.uuid), None)
+
+    def check_or_health(self, name: str) -> str:
+        """Counters that rose belong to the check that loads their part, where it was planned."""
+        return name if name in self.checks else "health"
 
     @property
     def memory(self) -> Part:

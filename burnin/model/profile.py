@@ -62,6 +62,8 @@ class Limits(Settings):
     nvlink_accounted: Share
     bandwidth_warn: Share
     bandwidth_fail: Share
+    host_link_warn: Share
+    host_link_fail: Share
     gemm_warn: Share
     gemm_fail: Share
     hbm_corrected: Count

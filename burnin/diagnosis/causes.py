@@ -1,0 +1,249 @@
+"""One cause is one finding: symptoms fold into what explains them, and shared ones move to the shared part."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from burnin.diagnosis.completeness import SHARED_CHECKS
+from burnin.diagnosis.domain import Domain
+from burnin.model.base import INFO
+from burnin.model.finding import Finding
+from burnin.model.part import Part
+from burnin.model.units import counted
+
+# Behind one switch, this many bad links are no coincidence, however many it has.
+SWITCH_QUORUM = 9
+
+
+def _codes(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+def _same_gpu(cause: Finding, symptom: Finding) -> bool:
+    one, other = cause.part, symptom.part
+    return one.node == other.node and (
+        one.pci == other.pci if one.pci and other.pci else one.device == other.device
+    )
+
+
+def _same_link(cause: Finding, symptom: Finding) -> bool:
+    return _same_gpu(cause, symptom) and symptom.part.link in (None, cause.part.link)
+
+
+def _same_node(cause: Finding, symptom: Finding) -> bool:
+    return cause.part.node == symptom.part.node
+
+
+def _same_memory(cause: Finding, symptom: Finding) -> bool:
+    """The log and EDAC may spell one module differently, so the log's word joins the counters'."""
+    return _same_node(cause, symptom) and (symptom.part.name is None or "lines" in symptom.evidence)
+
+
+def _shared_load(cause: Finding, symptom: Finding) -> bool:
+    return symptom.check in SHARED_CHECKS
+
+
+def _anywhere(cause: Finding, symptom: Finding) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Explains:
+    causes: frozenset[str]
+    symptoms: frozenset[str]
+    reaches: Callable[[Finding, Finding], bool]
+
+
+_UNTESTED = _codes("not-measured worker-lost low-coverage link-unproven not-nvlink links-unknown")
+_AFTERMATH = _UNTESTED | _codes("recovery-needed xid-cleanup xid-application gpu-hang")
+_MEMORY = _AFTERMATH | _codes("xid-memory remap-pending remap-new lifetime-errors")
+_LINK_FAULTS = _codes("link-down link-flap link-errors link-slow link-marginal")
+_LINK_AFTERMATH = _AFTERMATH | _codes("nvlink-slow fabric-degraded fabric-unhealthy xid-nvlink link-history")
+_BROKEN = _codes(
+    "gpu-lost gpu-hang hbm-uncorrectable remap-failure links-missing xid-gpu xid-memory xid-nvlink"
+)
+_FABRIC = _LINK_FAULTS | _codes("switch-errors sxid")
+
+# In order: an earlier row takes its symptoms before a later one can.
+_EXPLANATIONS = [
+    Explains(
+        _codes("gpu-lost"),
+        _LINK_AFTERMATH | _LINK_FAULTS | _codes("gpu-missing links-missing xid-gpu"),
+        _same_gpu,
+    ),
+    Explains(
+        _codes("remap-failure sram-threshold"),
+        _MEMORY | _codes("hbm-uncorrectable spare-rows-low"),
+        _same_gpu,
+    ),
+    Explains(_codes("hbm-uncorrectable"), _MEMORY, _same_gpu),
+    Explains(
+        _codes("remap-pending repair-pending"), _codes("xid-memory remap-new recovery-needed"), _same_gpu
+    ),
+    Explains(_codes("hbm-mismatch hbm-corrected"), _codes("weak-hbm"), _same_gpu),
+    Explains(
+        _codes("host-mismatch host-corrected host-uncorrectable"), _codes("weak-host-memory"), _same_node
+    ),
+    Explains(_codes("host-corrected"), _codes("host-corrected"), _same_memory),
+    Explains(_codes("host-uncorrectable"), _codes("host-uncorrectable worker-lost"), _same_memory),
+    Explains(_codes("links-missing"), _LINK_AFTERMATH | _LINK_FAULTS, _same_gpu),
+    Explains(_codes("link-down"), _LINK_FAULTS, _same_link),
+    Explains(_LINK_FAULTS - {"link-marginal"}, _LINK_AFTERMATH, _same_link),
+    Explains(_codes("xid-gpu xid-memory xid-nvlink"), _AFTERMATH, _same_gpu),
+    Explains(_codes("thermal-slowdown"), _codes("compute-slow hbm-slow"), _same_gpu),
+    Explains(_codes("host-link-degraded"), _codes("host-link-slow"), _same_gpu),
+    Explains(_codes("not-nvlink"), _codes("nvlink-slow"), _same_gpu),
+    Explains(
+        _codes("gpu-hang gpu-busy mig-enabled xid-application recovery-needed fabric-unhealthy worker-lost"),
+        _UNTESTED,
+        _same_gpu,
+    ),
+    Explains(_codes("node-down no-driver gpu-count"), _UNTESTED, _same_node),
+    Explains(_codes("interrupted"), _UNTESTED - {"worker-lost"}, _anywhere),
+    Explains(
+        _codes("power-brake"),
+        _codes("not-measured swing-shallow"),
+        lambda _, found: found.check == "power-swing",
+    ),
+    Explains(_codes("link-corrupt compute-wrong hbm-mismatch"), _codes("all-reduce-wrong"), _anywhere),
+    Explains(_FABRIC | _codes("nvlink-slow hbm-slow power-brake"), _codes("all-reduce-slow"), _anywhere),
+    Explains(
+        _codes("switch-errors"), _codes("nvlink-slow"), lambda cause, found: found.part in cause.affected
+    ),
+    Explains(_BROKEN | _codes("switch-errors node-down imex-unavailable"), _UNTESTED, _shared_load),
+    Explains(
+        _BROKEN | _FABRIC,
+        _codes("xid-nvlink xid-cleanup"),
+        lambda cause, symptom: cause.severity.rank < symptom.severity.rank,
+    ),
+]
+
+# Where every GPU of a node shows one of these, the cause is the node's; on every node, the domain's.
+_SHAREABLE = _UNTESTED | _codes(
+    """thermal-slowdown too-hot hardware-slowdown hbm-slow compute-slow host-link-slow nvlink-slow
+    fabric-unhealthy fabric-degraded links-missing ecc-off wrong-gpu mig-enabled gpu-busy swing-shallow
+    power-brake firmware-drift host-errors-unknown log-unreadable no-gpu nic-missing"""
+)
+
+
+def one_per_cause(domain: Domain, raw: Iterable[Finding]) -> list[Finding]:
+    """The findings given are left as they are."""
+    findings = [replace(found, evidence=dict(found.evidence), affected=list(found.affected)) for found in raw]
+    findings.sort(key=lambda found: found.severity.rank)
+    findings = _merge_repeats(_blame_switches(domain, findings))
+    for explanation in _EXPLANATIONS:
+        findings = _fold(findings, explanation)
+    for node in domain.nodes:
+        if len(node.gpus) > 1:
+            findings = _share(findings, [gpu.part for gpu in node.gpus], node.part, "GPU")
+    if len(domain.nodes) > 1:
+        findings = _share(findings, [node.part for node in domain.nodes], domain.part, "node")
+        findings = _share(findings, [node.memory for node in domain.nodes], domain.part, "node")
+    return sorted(findings, key=lambda found: found.severity.rank)
+
+
+def _absorb(cause: Finding, symptom: Finding) -> None:
+    if symptom.code.startswith("weak-"):
+        cause.message += f" {symptom.message}"
+        cause.evidence |= symptom.evidence
+    elif _same_gpu(cause, symptom):
+        cause.evidence.setdefault("symptoms", []).append({"code": symptom.code, "message": symptom.message})
+        if symptom.severity is cause.severity:
+            cause.action = max(cause.action, symptom.action, key=lambda action: action.rank)
+    for key in ("lines", "xids"):
+        if key in symptom.evidence:
+            cause.evidence[key] = [*cause.evidence.get(key, ()), *symptom.evidence[key]][:20]
+    sufferers = [*cause.affected, *symptom.affected, symptom.part.device]
+    cause.affected = [
+        part
+        for part in dict.fromkeys(sufferers)
+        if part != cause.part.device and part.kind in ("gpu", "link")
+    ]
+
+
+def _merge_repeats(findings: list[Finding]) -> list[Finding]:
+    kept: dict[object, Finding] = {}
+    for found in findings:
+        # Two bad pairs may both lie on the node or domain.
+        suspects = tuple(found.affected) if found.part.kind in ("node", "domain") else ()
+        first = kept.setdefault((found.code, found.part, suspects), found)
+        if first is not found:
+            _absorb(first, found)
+    return list(kept.values())
+
+
+def _fold(findings: list[Finding], explanation: Explains) -> list[Finding]:
+    causes = [found for found in findings if found.code in explanation.causes and found.severity is not INFO]
+    folded: set[int] = set()
+    for symptom in reversed(findings) if causes else ():
+        if symptom.code not in explanation.symptoms:
+            continue
+        for cause in causes:
+            # A symptom may be graver than its cause only where the cause voids its measurement.
+            grave_enough = cause.severity.rank <= symptom.severity.rank or cause.code == "not-nvlink"
+            if (
+                cause is not symptom
+                and id(cause) not in folded
+                and grave_enough
+                and explanation.reaches(cause, symptom)
+            ):
+                _absorb(cause, symptom)
+                folded.add(id(symptom))
+                break
+    return [found for found in findings if id(found) not in folded]
+
+
+def _share(findings: list[Finding], members: list[Part], whole: Part, noun: str) -> list[Finding]:
+    groups: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    wanted = set(members)
+    for found in findings:
+        if found.code in _SHAREABLE and found.part in wanted:
+            groups[found.code, found.severity].append(found)
+    for group in groups.values():
+        if {found.part for found in group} == wanted:
+            affected = [
+                part for found in group for part in (found.part, *found.affected) if part.kind == "gpu"
+            ]
+            said = group[0].message if group[0].message.startswith("On all") else f"each: {group[0].message}"
+            message = f"On all {counted(len(members), noun)}, {said[0].lower()}{said[1:]}"
+            shared = replace(group[0], part=whole, message=message, affected=list(dict.fromkeys(affected)))
+            findings = _replace(findings, group, shared)
+    return findings
+
+
+def _replace(findings: list[Finding], group: list[Finding], shared: Finding) -> list[Finding]:
+    gone = {id(found) for found in group}
+    return [shared, *(found for found in findings if id(found) not in gone)]
+
+
+def _blame_switches(domain: Domain, findings: list[Finding]) -> list[Finding]:
+    if not any(found.code in _LINK_FAULTS for found in findings):
+        return findings
+    wiring, node = domain.platform.nvlink.switches or [], domain.part.node
+    behind: dict[tuple[Part, int | None], tuple[str | None, int | None]] = {}
+    for gpu in domain.gpus:
+        for number, link in gpu.links.items():
+            name = wiring[number] if number < len(wiring) else link.last.switch
+            behind[gpu.part, number] = (name, None) if name else (None, number)
+    sizes = Counter(behind.values())
+    groups: dict[tuple[tuple[str | None, int | None], str], list[Finding]] = defaultdict(list)
+    for found in findings:
+        if found.code in _LINK_FAULTS and (switch := behind.get((found.part.device, found.part.link))):
+            groups[switch, found.code].append(found)
+    for ((name, link_number), code), group in groups.items():
+        gpus = list(dict.fromkeys(found.part.device for found in group))
+        quorum = min(math.ceil(sizes[name, link_number] / 2), SWITCH_QUORUM)
+        if len(group) >= quorum and len(gpus) >= max(2, min(3, len(domain.gpus))):
+            links = f"Link {link_number}" if name is None else counted(len(group), "link")
+            first = group[0]
+            message = (
+                f"{links} on {len(gpus)} GPUs: a shared switch-side cause. On {first.part}: {first.message}"
+            )
+            evidence = first.evidence | {"symptom": code, "links": [str(found.part) for found in group]}
+            part = Part(kind="switch", node=node, name=name, link=link_number)
+            shared = replace(
+                first, code="switch-errors", part=part, message=message, evidence=evidence, affected=gpus
+            )
+            findings = _replace(findings, group, shared)
+    return findings

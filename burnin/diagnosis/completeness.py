@@ -1,0 +1,78 @@
+"""What was planned and not measured, and workers that hung or died."""
+
+from collections.abc import Iterator
+
+from burnin.diagnosis.domain import Domain
+from burnin.model.base import FAIL, INCOMPLETE, WARN, Action
+from burnin.model.evidence import CheckEvidence, NodeEvidence
+from burnin.model.finding import Finding
+from burnin.model.part import Part
+from burnin.model.readings import Mishap
+from burnin.model.units import format_bytes
+
+# In these, one GPU's trouble stalls its partners.
+SHARED_CHECKS = ("nvlink", "all-reduce", "combined")
+
+
+def judge_completeness(domain: Domain) -> Iterator[Finding]:
+    for node in domain.nodes:
+        if node.down:
+            yield Finding(
+                INCOMPLETE, "node-down", node.part, Action.RETEST, f"It did not answer: {node.down}"
+            )
+        for gpu in node.gpus:
+            if gpu.busy:
+                message = (
+                    f"Not loaded: process {', '.join(map(str, gpu.busy))} is using it, and was left alone."
+                )
+                yield Finding(INCOMPLETE, "gpu-busy", gpu.part, Action.RETEST, message, {"pids": gpu.busy})
+        yield from _mishaps(domain, node, "health", node.mishaps)
+        for name, check in node.checks.items():
+            yield from _mishaps(domain, node, name, check.mishaps)
+            for part in sorted(check.targets - check.finished - check.mishaps.keys(), key=str):
+                yield Finding(
+                    INCOMPLETE, "not-measured", part, Action.RETEST, f"{name} did not finish.", check=name
+                )
+            yield from _coverage(domain, name, check)
+        yield from _swing(node)
+
+
+def _hung(mishaps: dict[Part, Mishap]) -> int:
+    return sum(part.kind == "gpu" and mishap.kind == "hung" for part, mishap in mishaps.items())
+
+
+def _mishaps(domain: Domain, node: NodeEvidence, name: str, mishaps: dict[Part, Mishap]) -> Iterator[Finding]:
+    if name in SHARED_CHECKS:
+        stands_out = sum(_hung(check.mishaps) for check in domain.checks(name)) == 1
+    else:
+        # When every GPU hangs at once, the driver or burnin is the likelier cause.
+        stands_out = _hung(mishaps) < max(2, len(node.gpus))
+    for part, mishap in mishaps.items():
+        if mishap.kind == "hung" and part.kind == "gpu" and stands_out:
+            message = f"It hung in {name}: {mishap.message}"
+            yield Finding(FAIL, "gpu-hang", part, Action.RESET, message, check=name)
+        else:
+            code = "worker-lost" if mishap.kind in ("hung", "died", "error") else "not-measured"
+            message = f"{name} did not finish: {mishap.message}"
+            yield Finding(INCOMPLETE, code, part, Action.RETEST, message, check=name)
+
+
+def _coverage(domain: Domain, name: str, check: CheckEvidence) -> Iterator[Finding]:
+    tested = check.values("bytes_tested")
+    for part, planned in check.values("bytes_planned").items():
+        if part in check.finished and tested.get(part, 0) < planned * domain.limits.allocated:
+            message = (
+                f"Only {format_bytes(tested.get(part, 0))} of the planned {format_bytes(planned)} was tested."
+            )
+            yield Finding(
+                INCOMPLETE, "low-coverage", part, Action.RETEST, message, domain.limit("allocated"), name
+            )
+
+
+def _swing(node: NodeEvidence) -> Iterator[Finding]:
+    check = node.checks.get("power-swing", CheckEvidence())
+    planned = check.values("depth_planned")
+    for part, depth in check.values("depth").items():
+        if part in check.finished and depth < planned[part] / 2:
+            message = f"Its power swung by {depth:.0%}, against a planned {planned[part]:.0%}."
+            yield Finding(WARN, "swing-shallow", part, Action.RETEST, message, check="power-swing")

@@ -1,0 +1,119 @@
+"""Data that came back wrong, and the weak places that a scrub found."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from burnin.diagnosis.blame import blame
+from burnin.diagnosis.domain import Domain
+from burnin.model.base import FAIL, WARN, Action
+from burnin.model.finding import Finding
+from burnin.model.machine import Mismatch
+from burnin.model.part import Part
+from burnin.model.readings import Corruption, WeakSpot
+from burnin.model.units import counted
+
+_CODES = {
+    "host-memory": "host-mismatch",
+    "hbm": "hbm-mismatch",
+    "host-link": "host-link-corrupt",
+    "gemm": "compute-wrong",
+}
+
+
+def judge_wrong_data(domain: Domain) -> Iterator[Finding]:
+    shared: dict[tuple[str, str], list[Corruption]] = defaultdict(list)
+    for node in domain.nodes:
+        for name, check in node.checks.items():
+            for corruption in check.corruptions.values():
+                if corruption.medium in _CODES:
+                    yield _own(corruption, name)
+                else:
+                    shared[corruption.medium, name].append(corruption)
+            for part in dict.fromkeys(spot.part for spot in check.weak_spots):
+                yield _weak(part, [spot for spot in check.weak_spots if spot.part == part], name)
+    for (medium, name), found in shared.items():
+        yield from _transfers(domain, found, name) if medium == "nvlink" else [_sums(domain, found)]
+
+
+def _word(mismatch: Mismatch) -> dict[str, Any]:
+    """Words are hexadecimal text, because many JSON readers round 64-bit numbers."""
+    flipped = mismatch.expected ^ mismatch.actual
+    return {
+        "offset": mismatch.offset,
+        "expected": f"{mismatch.expected:#018x}",
+        "actual": f"{mismatch.actual:#018x}",
+        "bits": [bit for bit in range(64) if flipped >> bit & 1],
+        "reread": None if mismatch.reread is None else f"{mismatch.reread:#018x}",
+        "physical": None if mismatch.physical is None else hex(mismatch.physical),
+    }
+
+
+def _evidence(errors: int, mismatches: Sequence[Mismatch]) -> dict[str, Any]:
+    words = [_word(mismatch) for mismatch in mismatches]
+    return (words[0] if words else {}) | {"count": errors, "mismatches": words}
+
+
+def _own(corruption: Corruption, check: str) -> Finding:
+    evidence = _evidence(corruption.errors, corruption.mismatches) | {"pattern": corruption.pattern}
+    wrong = counted(corruption.errors, "wrong word")
+    if corruption.medium == "gemm":
+        message = f"Matrix products with a known answer had {wrong}: silent data corruption."
+    elif corruption.medium == "host-link":
+        message = f"Data sent to the host and back had {wrong}."
+    elif corruption.mismatches:
+        first = corruption.mismatches[0]
+        message = (
+            f"{wrong}; the first at offset {first.offset}, bit {', '.join(map(str, evidence['bits'][:8]))}."
+        )
+        if first.reread is not None:
+            stored = first.reread != first.expected
+            message += (
+                " It was wrong again on a re-read." if stored else " A re-read was right: a read fault."
+            )
+    else:
+        message = f"{wrong}."
+    return Finding(FAIL, _CODES[corruption.medium], corruption.part, Action.SERVICE, message, evidence, check)
+
+
+def _transfers(domain: Domain, corruptions: list[Corruption], check: str) -> Iterator[Finding]:
+    by_pair = {(found.part, found.peer): found for found in corruptions if found.peer}
+    for found in blame(domain, by_pair, len(domain.values("nvlink", "peers"))):
+        errors = sum(by_pair[pair].errors for pair in found.pairs)
+        message = f"NVLink transfers {found.where} delivered {counted(errors, 'wrong word')}."
+        evidence = _evidence(errors, by_pair[found.pairs[0]].mismatches)
+        yield Finding(FAIL, "link-corrupt", found.part, found.action, message, evidence, check, found.others)
+
+
+def _sums(domain: Domain, corruptions: list[Corruption]) -> Finding:
+    """One bad rank spoils the sum on all, so this names no GPU."""
+    message = f"All-reduce gave wrong sums on {counted(len(corruptions), 'GPU')}."
+    evidence = _evidence(sum(found.errors for found in corruptions), corruptions[0].mismatches)
+    parts = [found.part for found in corruptions]
+    return Finding(
+        FAIL, "all-reduce-wrong", domain.part, Action.RETEST, message, evidence, "all-reduce", parts
+    )
+
+
+def _weak(part: Part, spots: list[WeakSpot], check: str) -> Finding:
+    persistent = sum(spot.persistent for spot in spots)
+    message = (
+        f"Errors in {counted(len(spots), 'place')}: {persistent} persistent, "
+        f"{len(spots) - persistent} transient (gone after a rewrite)."
+    )
+    evidence: dict[str, Any] = {
+        "persistent": persistent > 0,
+        "spots": [
+            spot.model_dump(include={"offset", "size", "wrong_data", "counted", "persistent"})
+            for spot in spots
+        ],
+    }
+    if part.kind == "host-memory" and persistent:
+        pages = [hex(page) for spot in spots if spot.persistent for page in spot.pages]
+        offlined = [hex(page) for spot in spots for page in spot.offlined]
+        evidence |= {"pages": pages, "offlined": offlined}
+        listed = f"Bad pages: {', '.join(pages[:8])}; {len(offlined)} of {len(pages)} taken offline."
+        message += f" {listed}" if pages else " Reading their physical addresses needs root."
+        message += next((f" {spot.offline_problem}" for spot in spots if spot.offline_problem), "")
+    code = "weak-host-memory" if part.kind == "host-memory" else "weak-hbm"
+    return Finding(WARN, code, part, Action.WATCH, message, evidence, check)

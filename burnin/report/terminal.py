@@ -1,0 +1,125 @@
+"""A record as an operator reads it: what was measured, what to service, and the verdict last."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.text import Text
+
+from burnin.model.base import INFO, Action, Verdict
+from burnin.model.finding import Finding, Measurement
+from burnin.model.record import CheckResult, Record
+from burnin.model.units import counted, format_bytes
+from burnin.report.console import STYLES, badge, console, plain, table
+
+MARKS = {Verdict.PASS: ".", Verdict.WARN: "w", Verdict.INCOMPLETE: "?", Verdict.FAIL: "X"}
+MAX_FINDINGS = 40
+
+_UNLISTED = ("bytes_planned", "bytes_free", "depth_planned")
+
+
+def print_record(record: Record) -> None:
+    out = console()
+    subject = record.node or record.rack or "saved files"
+    details = [f"platform {record.platform}", record.profile and f"profile {record.profile}"]
+    out.print(plain(f"{subject}: {', '.join(filter(None, details))}", "bold"))
+    if record.simulated:
+        out.print("SIMULATED: no hardware was tested, and no figure below is a measurement.", style="yellow")
+    if record.nodes:
+        _print_map(out, record)
+    elif record.gpus:
+        _print_gpus(out, record)
+    if record.checks:
+        _print_checks(out, record.checks)
+    print_findings(out, record.findings)
+    if record.slice:
+        found = record.slice
+        state = (
+            f"usable, {counted(len(found.spares), 'spare')}"
+            if found.usable
+            else f"only {len(found.gpus)} good"
+        )
+        out.print(f"\n{found.size}-GPU slice: {state if found.usable else 'NOT usable, ' + state}")
+    note = " (no GPU was tested)" if not record.gpus and record.kind != "inspect" else ""
+    out.print(Text.assemble("\nVerdict: ", (record.verdict.upper(), STYLES[record.verdict]), note))
+
+
+def _print_map(out: Console, record: Record) -> None:
+    marks: dict[str | None, Text] = defaultdict(Text)
+    for gpu in record.gpus:
+        marks[gpu.node].append(f"{MARKS[gpu.verdict]} ", STYLES[gpu.verdict])
+    grid = table("node", "GPUs", "verdict")
+    for node in record.nodes or ():
+        grid.add_row(plain(node.node), marks[node.node], badge(node.verdict))
+    out.print(
+        "", grid, Text("  ".join(f"{mark} {verdict}" for verdict, mark in MARKS.items()), "dim"), sep="\n"
+    )
+
+
+def _print_gpus(out: Console, record: Record) -> None:
+    grid = table("GPU", "PCI", "name", "links up", "worst BER bound", "verdict")
+    for gpu in record.gpus:
+        states = [link.state in ("active", "asleep") for link in gpu.links or () if link.state]
+        bounds = [link.ber_bound for link in gpu.links or () if link.ber_bound]
+        label = " ".join(
+            str(word) for word in (None if record.node else gpu.node, gpu.index) if word is not None
+        )
+        cells = [
+            label,
+            gpu.pci,
+            gpu.name,
+            states and f"{sum(states)}/{len(states)}",
+            bounds and f"{max(bounds):.1e}",
+        ]
+        grid.add_row(*(plain(cell or "-") for cell in cells), badge(gpu.verdict))
+    out.print("", grid, sep="\n")
+
+
+def _print_checks(out: Console, checks: Iterable[CheckResult]) -> None:
+    grid = table("check", "verdict", "measured (lowest to highest GPU)")
+    for check in checks:
+        by_name: dict[str, list[Measurement]] = defaultdict(list)
+        for measurement in check.measurements:
+            if measurement.name not in _UNLISTED:
+                by_name[measurement.name].append(measurement)
+        grid.add_row(plain(check.name), badge(check.verdict), plain(", ".join(map(_span, by_name.values()))))
+    if not any(check.measurements for check in checks):
+        del grid.columns[-1]
+    out.print("", grid, sep="\n")
+
+
+def _span(measurements: list[Measurement]) -> str:
+    name, unit = measurements[0].name.replace("_", " "), measurements[0].unit
+    values = [measurement.value for measurement in measurements]
+    ends = dict.fromkeys(_number(value, unit) for value in (min(values), max(values)))
+    return f"{name} {'-'.join(ends)}" + ("" if unit in ("B", "ratio", "count") else f" {unit}")
+
+
+def _number(value: float, unit: str) -> str:
+    if unit == "B":
+        return format_bytes(value)
+    return f"{value:.0%}" if unit == "ratio" else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def print_findings(out: Console, findings: list[Finding]) -> None:
+    grave = [found for found in findings if found.severity is not INFO]
+    if grave:
+        grid = table("finding", "part", "action", "why")
+        for found in grave[:MAX_FINDINGS]:
+            why = f"{found.code}: {found.message}"
+            why += f" Affects {counted(len(found.affected), 'GPU')}." if found.affected else ""
+            action = "" if found.action is Action.NONE else found.action
+            grid.add_row(badge(found.severity), plain(found.part), action, plain(why))
+        out.print("", grid, sep="\n")
+    if len(grave) > MAX_FINDINGS:
+        out.print(f"... and {len(grave) - MAX_FINDINGS:,} more; --json lists all.")
+    notes: dict[str, list[Finding]] = defaultdict(list)
+    for found in findings:
+        if found.severity is INFO:
+            notes[found.code].append(found)
+    if notes:
+        out.print()
+    for first, *rest in notes.values():
+        place = "" if first.part.kind in ("node", "domain", "host-memory") else f"{first.part}: "
+        more = f" ({len(rest)} more like it)" if rest else ""
+        out.print(plain(f"note: {place}{first.message}{more}", STYLES[INFO]))
