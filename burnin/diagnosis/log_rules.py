@@ -1,0 +1,161 @@
+"""Findings from the kernel log and from NVML's Xid events: one for each culprit and cause."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from burnin.diagnosis.host_log_rules import host_findings
+from burnin.diagnosis.incidents import Incident, device_incidents, gravity, log_evidence
+from burnin.diagnosis.xid_catalog import root_code
+from burnin.model.base import FAIL, INCOMPLETE, INFO, WARN, Action, Severity
+from burnin.model.evidence import NodeEvidence
+from burnin.model.finding import Finding
+from burnin.model.log import LogEvent
+from burnin.model.part import Part
+from burnin.model.profile import Limits
+from burnin.model.units import counted
+
+
+def judge_log(node: NodeEvidence, limits: Limits) -> list[Finding]:
+    """Judge `node.log`. Events from before a live run never fail it."""
+    log = node.log
+    current = log.current + list(_only_from_driver(node))
+    findings = _suspect_ourselves(node, list(_judge(node, current, limits, node.live)))
+    recent: list[LogEvent] = []
+    old: list[LogEvent] = []
+    for event in log.earlier:
+        age = 0 if log.uptime is None or event.uptime is None else log.uptime - event.uptime
+        (recent if age <= limits.xid_age else old).append(event)
+    for events, ceiling in ((recent, WARN), (old, INFO)):
+        findings += [_before_the_run(finding, ceiling) for finding in _judge(node, events, limits, False)]
+    return findings + list(_unreadable(node))
+
+
+def _judge(node: NodeEvidence, events: list[LogEvent], limits: Limits, running: bool) -> Iterator[Finding]:
+    causes = defaultdict(list)
+    for incident in device_incidents(node, events):
+        ours = running and incident.cause.severity is not FAIL and _is_ours(node, incident)
+        causes[incident.part, incident.cause.code, ours].append(incident)
+    for (_, _, ours), incidents in causes.items():
+        finding = _finding(incidents)
+        yield _from_our_load(node, finding) if ours else finding
+    yield from host_findings(node, events, limits)
+
+
+def _only_from_driver(node: NodeEvidence) -> Iterator[LogEvent]:
+    """NVML gives a bare number, so these have no line."""
+    for gpu, codes in node.log.driver_xids.items():
+        own = [e for e in node.log.current if (e.pci and e.pci == gpu.pci) or (e.uuid and e.uuid == gpu.uuid)]
+        logged = {event.code for event in own if event.source == "xid"}
+        for code, count in Counter(codes).items():
+            if code not in logged:
+                yield LogEvent(source="xid", line="", count=count, code=code, pci=gpu.pci, uuid=gpu.uuid)
+
+
+def _finding(incidents: list[Incident]) -> Finding:
+    readings = [reading for incident in sorted(incidents, key=_worst_first) for reading in incident.readings]
+    events = [event for event, _ in readings]
+    lead, cause = readings[0]
+    part = incidents[0].part
+    evidence = log_evidence(events, len(incidents))
+    codes = sorted({event.code for event in events if event.code is not None})
+    evidence["xids"] = [] if part.kind == "switch" else codes
+    if part.kind == "switch":
+        evidence["sxids"] = codes
+    if causes := sorted({root_code(event) or 0 for event in events if root_code(event) != event.code}):
+        evidence["caused_by"] = causes
+    grave = [event for event, sense in readings if (sense.code, sense.severity) == cause[:2]]
+    links = sorted({event.link for event in grave if event.link is not None})
+    if links:
+        evidence["links"] = links
+    if len(links) == 1 and part.kind == "gpu":
+        part = part.with_link(links[0])
+    victims = list(dict.fromkeys(victim.part for incident in incidents for victim in incident.victims))
+    action = max((incident.action for incident in incidents), key=lambda action: action.rank)
+    message = _message(lead, cause.text, codes, links, evidence["count"], len(incidents), len(victims))
+    return Finding(cause.severity, cause.code, part, action, message, evidence, affected=victims)
+
+
+def _worst_first(incident: Incident) -> tuple[int, ...]:
+    return gravity(incident.cause)
+
+
+def _message(
+    lead: LogEvent, text: str, codes: list[int], links: list[int], count: int, incidents: int, victims: int
+) -> str:
+    label = "SXid" if lead.source == "sxid" else "Xid"
+    named = f"{label} {root_code(lead)}: {text}" if lead.code is not None else text[0].upper() + text[1:]
+    if links:
+        named += f", on link{'s' if len(links) > 1 else ''} {_listed(links)}"
+    others = [code for code in codes if code != root_code(lead)]
+    message = f"{named}. {counted(incidents, 'incident')} of {counted(count, 'event')}"
+    message += f", with {label} {_listed(others)}." if others else "."
+    return message + (f" It affected {counted(victims, 'other GPU')}." if victims else "")
+
+
+def _listed(numbers: list[int]) -> str:
+    return ", ".join(map(str, numbers[:12])) + (f" and {len(numbers) - 12} more" if numbers[12:] else "")
+
+
+def _troubled_check(node: NodeEvidence, gpu: Part) -> str | None:
+    return next((name for name, check in node.checks.items() if gpu in check.mishaps), None)
+
+
+def _is_ours(node: NodeEvidence, incident: Incident) -> bool:
+    """Ending a worker logs a clean-up under its pid, which is no fault."""
+    events = [event for event, sense in incident.readings if sense.code == "xid-application"]
+    if any(event.pid in node.log.own_pids for event in events):
+        return True
+    unsigned = all(event.pid is None for event in events) and any(not event.line for event in events)
+    return unsigned and _troubled_check(node, incident.part) is not None
+
+
+def _from_our_load(node: NodeEvidence, finding: Finding) -> Finding:
+    message = f"{finding.message} It came from burnin's own load, which healthy GPUs run without error."
+    check = _troubled_check(node, finding.part) or finding.check
+    return replace(finding, severity=FAIL, action=Action.RETEST, message=message, check=check)
+
+
+def _suspect_ourselves(node: NodeEvidence, findings: list[Finding]) -> list[Finding]:
+    ours = [f for f in findings if f.code == "xid-application" and f.severity is FAIL]
+    gpus = [gpu.part for gpu in node.gpus]
+    if len(gpus) < 2 or not {finding.part for finding in ours} >= set(gpus):
+        return findings
+    xids = sorted({code for finding in ours for code in finding.evidence["xids"]})
+    evidence = {
+        "count": sum(finding.evidence["count"] for finding in ours),
+        "lines": [line for finding in ours for line in finding.evidence["lines"][:1]],
+        "xids": xids,
+    }
+    message = (
+        f"burnin's own load raised Xid {_listed(xids)} on all {len(gpus)} GPUs. "
+        "Suspect burnin or the driver, not the hardware."
+    )
+    shared = Finding(
+        INCOMPLETE, "xid-application", node.part, Action.RETEST, message, evidence, affected=gpus
+    )
+    return [finding for finding in findings if finding not in ours] + [shared]
+
+
+def _before_the_run(finding: Finding, ceiling: Severity) -> Finding:
+    severity = max(finding.severity, ceiling, key=lambda severity: severity.rank)
+    return replace(
+        finding,
+        severity=severity,
+        action=Action.WATCH if severity is WARN else Action.NONE,
+        message=f"Before this run: {finding.message}",
+        evidence=finding.evidence | {"earlier": True},
+    )
+
+
+def _unreadable(node: NodeEvidence) -> Iterator[Finding]:
+    if not node.log.problem:
+        return
+    blind = [gpu.part for gpu in node.gpus if gpu.part not in node.log.driver_xids and not gpu.lost]
+    message = f"The kernel log was not read: {node.log.problem.rstrip('.')}."
+    if blind:
+        message += f" NVML gives no events for {counted(len(blind), 'GPU')} either, so Xids went unseen."
+        yield Finding(INCOMPLETE, "log-unreadable", node.part, Action.RETEST, message, affected=blind)
+    else:
+        message += " Xids came from NVML alone." if node.gpus else ""
+        yield Finding(INFO, "log-unreadable", node.part, Action.NONE, message)
