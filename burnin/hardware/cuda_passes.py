@@ -60,7 +60,7 @@ def pass_launch(step: Step, address: int, first: int, count: int, log: int) -> L
     if swaps and (first % (2 * MOVE_WORDS) or address % 16):
         raise ValueError(f"a swap cannot start at word {first}, address {address:#x}")
     expect, write = step.expect or Fill(Shape.SOLID), step.write or Fill(Shape.SOLID)
-    arguments = (
+    arguments: tuple[np.generic, ...] = (
         *map(np.uint64, (address, first, count)),
         np.uint32(expect.shape),
         *map(np.uint64, (expect.key, expect.mask, expect.twist)),
