@@ -40,6 +40,10 @@ class RealMachine:
                 f"CuPy cannot be loaded ({' '.join(str(error).split())[:200]}): install burnin[cuda13] for "
                 "driver 580 or later, or burnin[cuda12] for an older one"
             ) from None
+        except OSError as error:  # CuPy makes its cache folder as it is imported
+            raise UnavailableError(
+                f"CuPy cannot start ({error}): set CUPY_CACHE_DIR to a writable folder"
+            ) from None
 
         if uuid not in self._gpus:
             self._gpus[uuid] = CudaGpu(self.clock, uuid)

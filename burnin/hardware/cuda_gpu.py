@@ -1,0 +1,49 @@
+"""A GPU under load, through CuPy."""
+
+from contextlib import ExitStack
+
+from cupy.cuda import runtime
+
+from burnin.hardware.cuda_collective import NcclCollective, group_id
+from burnin.hardware.cuda_device import Device
+from burnin.hardware.cuda_gemm import TensorGemm
+from burnin.hardware.cuda_lane import Lane
+from burnin.hardware.cuda_memory import HbmRegion, PinnedLink
+from burnin.hardware.cuda_port import PeerPort
+from burnin.model.machine import Clock
+
+
+class CudaGpu:
+    def __init__(self, clock: Clock, uuid: str) -> None:
+        self._device = Device(clock, uuid)
+        self.lane = Lane(self._device, ExitStack())  # lives as long as the process
+        self._port: PeerPort | None = None
+
+    def free(self) -> int:
+        self._device.use()
+        return int(runtime.memGetInfo()[0])
+
+    def allocate(self, size: int) -> HbmRegion:
+        self._device.use()
+        return HbmRegion(self.lane, size)
+
+    def host_link(self, size: int) -> PinnedLink:
+        self._device.use()
+        return PinnedLink(self.lane, size)
+
+    def port(self, size: int, fabric: bool) -> PeerPort:
+        self._device.use()
+        if self._port is None:
+            self._port = PeerPort(self._device, size, fabric)
+        return self._port
+
+    def gemm(self, order: int, seed: int) -> TensorGemm:
+        self._device.use()
+        return TensorGemm(self._device, order, seed)
+
+    def collective_id(self) -> bytes:
+        return group_id(self._device)
+
+    def collective(self, group: bytes, rank: int, ranks: int, size: int) -> NcclCollective:
+        self._device.use()
+        return NcclCollective(self._device, group, rank, ranks, size)

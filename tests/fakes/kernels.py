@@ -1,0 +1,83 @@
+"""CuPy's RawModule, on the CPU build of the very same source."""
+
+import numpy as np
+
+from tests.fakes import engine, world
+from tests.fakes.engine import require
+
+# The bytes that each pointer argument of a kernel reaches, by the argument's place.
+_LOG = 8 * 66
+EXTENTS = {
+    "memory": lambda a: {0: 8 * a[2], len(a) - 1: _LOG},
+    "gemm_input": lambda a: {0: 16 * a[1]},
+    "gemm_answer": lambda a: {0: 4 * a[1] ** 2},
+    "gemm_check": lambda a: {0: 16 * a[1], 2: 16 * a[1], 3: _LOG},
+    "sum_input": lambda a: {0: 16 * a[1]},
+    "sum_check": lambda a: {0: 16 * a[1], 5: _LOG},
+    "hold": lambda a: {},
+}
+
+
+class CompileException(Exception):
+    pass
+
+
+class RawModule:
+    def __init__(self, *, code=None, options=()):
+        require(isinstance(code, str) and isinstance(options, tuple), "code is text and options are a tuple")
+        self._code = code
+
+    def get_function(self, name):
+        from tests.cuda_cpu import build
+
+        if "nvrtc" in world.current.missing:
+            raise RuntimeError("CuPy failed to load libnvrtc.so.13")
+        engine.current_gpu()
+        module = build(self._code)
+        require(name in module.parameters, f"there is no kernel {name}")
+        return RawKernel(module, name)
+
+
+class RawKernel:
+    def __init__(self, module, name):
+        self._module, self._name = module, name
+
+    def __call__(self, grid, block, args, *, stream=None):
+        parameters, name = self._module.parameters[self._name], self._name
+        require(isinstance(grid, tuple) and isinstance(block, tuple), "grid and block are tuples")
+        require(
+            all(isinstance(argument, np.generic) for argument in args), f"{name} was given an untyped value"
+        )
+        given = [(argument.dtype.kind == "f", argument.itemsize) for argument in args]
+        require(
+            given == [(kind == "float", width) for kind, width in parameters], f"{name} takes {parameters}"
+        )
+        values = [int(argument) for argument in args]
+        extents = (EXTENTS.get(name) or EXTENTS[name.split("_")[0]])(values)
+        require(
+            set(extents) == {n for n, p in enumerate(parameters) if p.kind == "pointer"}, "EXTENTS is stale"
+        )
+        touches = [(values[place], size) for place, size in extents.items()]
+        stream = engine.stream_at(stream and stream.ptr)
+        address, size = touches[0] if touches else (0, 0)
+        remote = bool(touches) and engine.find(address, size, stream.gpu).kind == "peer"
+        both_ways = name.startswith("memory") and name not in ("memory_write", "memory_verify")
+        seconds = size / engine.PEER_RATE if remote else size * (1 + both_ways) / engine.HBM_RATE
+
+        def work():
+            if remote:
+                world.current.receive(stream.gpu, size)
+            with self._module.faulty(*_faults(stream.gpu, address, remote)):
+                self._module.launch(name, grid, block, args)
+
+        stream.enqueue(name, work, seconds, touches)
+
+
+def _faults(gpu, address, remote):
+    from tests.cuda_cpu import Fault, Kind
+
+    if remote and "nvlink" in gpu.corrupts:
+        yield Fault(Kind.MISREAD, address + 64, bit=3)
+    allocation = engine.locate(address)
+    if gpu.stuck and allocation and not remote and allocation.size >= 2**20:
+        yield Fault(Kind.STUCK, allocation.address + gpu.stuck[0], bit=gpu.stuck[1], value=1)

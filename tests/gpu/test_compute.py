@@ -1,0 +1,47 @@
+from contextlib import closing
+
+import pytest
+
+from burnin.model.patterns import Step, random_fill
+from tests.gpu.peer import flip
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def order(gpu):
+    """The profiles' own, where it fits."""
+    return 8192 if gpu.free() > 2**31 else 96
+
+
+def test_products_match_the_answer_exactly(gpu, order):
+    for each in (16, 80, order):
+        with closing(gpu.gemm(each, seed=1)) as gemm:
+            gemm.start(10)
+            outcome = gemm.finish()
+        assert (outcome.errors, outcome.seconds > 0) == (0, True)
+    print(f"order {order}: {10 * gemm.operations / outcome.seconds / 1e12:.4g} TFLOP/s")
+
+
+def test_one_flipped_sign_in_an_input_spoils_a_row_of_every_product(gpu, order):
+    with closing(gpu.gemm(order, seed=2)) as gemm:
+        flip(gpu, gemm.left, 15)
+        gemm.start(3)
+        assert gemm.finish().errors == 3 * order
+
+
+def test_a_nan_is_an_error(gpu, order):
+    with closing(gpu.gemm(order, seed=3)) as gemm:
+        gpu.lane.set(gemm.right, 0xFF, 2)
+        gpu.lane.stream.synchronize()
+        gemm.start(1)
+        assert gemm.finish().errors == order // 2
+
+
+def test_memory_passes_run_between_the_start_and_the_finish(gpu, order, size):
+    fill = random_fill(4)
+    with closing(gpu.gemm(order, seed=4)) as gemm, closing(gpu.allocate(size)) as region:
+        gemm.start(20)
+        region.run(Step("random", None, fill))
+        assert region.run(Step("random", fill, ~fill)).errors == 0
+        assert gemm.finish().errors == 0
