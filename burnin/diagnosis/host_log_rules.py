@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from burnin.diagnosis.incidents import bursts, log_evidence
 from burnin.model.base import FAIL, WARN, Action
@@ -55,22 +56,45 @@ def _most_in_a_day(events: list[LogEvent]) -> int:
 
 
 def host_findings(node: NodeEvidence, events: list[LogEvent], limits: Limits) -> Iterator[Finding]:
+    """One for each module to service, and one for all the modules that only need watching."""
+    watched: dict[Part, list[LogEvent]] = {}
     for (part, fatal), errors in memory_errors(node, events).items():
-        evidence = log_evidence(errors, len(bursts(errors)))
-        if pages := sorted({page for error in errors if (page := memory_page(error.line))}):
-            evidence["addresses"] = [hex(page << 12) for page in pages[:16]]
-        sort = "uncorrectable" if fatal else "corrected"
-        text = f"The kernel logged {counted(evidence['count'], f'{sort} memory error')}"
-        worst = evidence["count"] if node.live else _most_in_a_day(errors)
+        evidence = _memory_evidence(errors)
         if fatal:
-            yield Finding(FAIL, "host-uncorrectable", part, Action.SERVICE, f"{text}.", evidence)
-        elif worst > limits.host_corrected:
-            text += f", past the limit of {limits.host_corrected}{'' if node.live else ' in a day'}."
-            evidence["limit"] = limits.host_corrected
-            yield Finding(FAIL, "host-corrected", part, Action.SERVICE, text, evidence)
+            message = f"{_logged(evidence['count'], 'uncorrectable')}."
+            yield Finding(FAIL, "host-uncorrectable", part, Action.SERVICE, message, evidence)
+        elif (evidence["count"] if node.live else _most_in_a_day(errors)) > limits.host_corrected:
+            limit = f"{limits.host_corrected}{'' if node.live else ' in a day'}"
+            message = f"{_logged(evidence['count'], 'corrected')}, past the limit of {limit}."
+            evidence |= {"limit": limits.host_corrected, "source": "the profile's limits.host_corrected"}
+            yield Finding(FAIL, "host-corrected", part, Action.SERVICE, message, evidence)
         else:
-            yield Finding(WARN, "host-corrected", part, Action.WATCH, f"{text}.", evidence)
+            watched[part] = errors
+    if watched:
+        yield _watch(node, watched)
     yield from _other_errors(node, events)
+
+
+def _logged(count: int, sort: str) -> str:
+    return f"The kernel logged {counted(count, f'{sort} memory error')}"
+
+
+def _memory_evidence(errors: list[LogEvent]) -> dict[str, Any]:
+    evidence = log_evidence(errors, len(bursts(errors)))
+    if pages := sorted({page for error in errors if (page := memory_page(error.line))}):
+        evidence["pages"] = [hex(page << 12) for page in pages[:16]]
+    return evidence
+
+
+def _watch(node: NodeEvidence, modules: dict[Part, list[LogEvent]]) -> Finding:
+    evidence = _memory_evidence([error for errors in modules.values() for error in errors])
+    part, message = next(iter(modules)), _logged(evidence["count"], "corrected")
+    if len(modules) > 1:
+        counts = {one.name or "unnamed": sum(error.count for error in own) for one, own in modules.items()}
+        most = [f"{count:,} on {name}" for name, count in Counter(counts).most_common(4)]
+        part, message = node.memory, f"{message}: {', '.join(most + ['others'] * (len(counts) > 4))}"
+        evidence["modules"] = counts
+    return Finding(WARN, "host-corrected", part, Action.WATCH, f"{message}.", evidence)
 
 
 def _other_errors(node: NodeEvidence, events: list[LogEvent]) -> Iterator[Finding]:

@@ -70,10 +70,14 @@ def _finding(incidents: list[Incident]) -> Finding:
         evidence["links"] = links
     if len(links) == 1 and part.kind == "gpu":
         part = part.with_link(links[0])
-    victims = list(dict.fromkeys(victim.part for incident in incidents for victim in incident.victims))
+    victims = [victim for incident in incidents for victim in incident.victims]
     action = max((incident.action for incident in incidents), key=lambda action: action.rank)
-    message = _message(lead, cause.text, codes, links, evidence["count"], len(incidents), len(victims))
-    return Finding(cause.severity, cause.code, part, action, message, evidence, affected=victims)
+    message = _message(lead, cause.text, codes, links, evidence["count"], len(incidents))
+    if fallout := sorted({root_code(event) or 0 for victim in victims for event in victim.events}):
+        message += f" Other GPUs logged Xid {_listed(fallout)} in its wake."
+        evidence["affected_xids"] = fallout
+    affected = list(dict.fromkeys(victim.part for victim in victims))
+    return Finding(cause.severity, cause.code, part, action, message, evidence, affected=affected)
 
 
 def _worst_first(incident: Incident) -> tuple[int, ...]:
@@ -81,16 +85,15 @@ def _worst_first(incident: Incident) -> tuple[int, ...]:
 
 
 def _message(
-    lead: LogEvent, text: str, codes: list[int], links: list[int], count: int, incidents: int, victims: int
+    lead: LogEvent, text: str, codes: list[int], links: list[int], count: int, incidents: int
 ) -> str:
     label = "SXid" if lead.source == "sxid" else "Xid"
     named = f"{label} {root_code(lead)}: {text}" if lead.code is not None else text[0].upper() + text[1:]
     if links:
         named += f", on link{'s' if len(links) > 1 else ''} {_listed(links)}"
     others = [code for code in codes if code != root_code(lead)]
-    message = f"{named}. {counted(incidents, 'incident')} of {counted(count, 'event')}"
-    message += f", with {label} {_listed(others)}." if others else "."
-    return message + (f" It affected {counted(victims, 'other GPU')}." if victims else "")
+    message = f"{named}. {counted(incidents, 'incident')}, reported {counted(count, 'time')}"
+    return message + (f", with {label} {_listed(others)}." if others else ".")
 
 
 def _listed(numbers: list[int]) -> str:

@@ -70,9 +70,19 @@ class EventCollector:
             for found in self._parser.parse(line):
                 self._count(found)
 
-    def events(self) -> list[LogEvent]:
+    @property
+    def uuids(self) -> dict[str, str]:
+        return self._parser.uuids
+
+    @property
+    def unreadable(self) -> str | None:
+        return self._parser.unreadable
+
+    def finish(self) -> None:
         for found in self._parser.finish():
             self._count(found)
+
+    def events(self) -> list[LogEvent]:
         return [
             LogEvent.model_validate(
                 run.message._asdict()
@@ -120,4 +130,5 @@ def read_events(lines: Iterable[str]) -> list[LogEvent]:
     collector = EventCollector()
     for line in lines:
         collector.add(line)
+    collector.finish()
     return collector.events()

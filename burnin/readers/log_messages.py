@@ -92,6 +92,14 @@ def memory_page(line: str) -> int | None:
     return int(match[1], 16) or None if match else None
 
 
+def is_cut_xid(line: str) -> bool:
+    """Whether the line stops before its code is sure, or before the word that gives its severity."""
+    if re.search(r": S?Xid(?: +\([^)]{0,60}(?:\):? *\d*)?)? ?$", line):
+        return True
+    match = _XID.search(line)
+    return bool(match and 144 <= int(match[2]) <= 150 and not _NVLINK5.search(line, match.end()))
+
+
 def may_matter(line: str) -> bool:
     """A quick test that spares most lines of a log the regular expressions."""
     return (
@@ -103,7 +111,8 @@ class MessageParser:
     """One host's lines, in order. Some messages span lines, so the last is known only at `finish`."""
 
     def __init__(self) -> None:
-        self._uuids: dict[str, str] = {}
+        self.uuids: dict[str, str] = {}  # by PCI address
+        self.unreadable: str | None = None  # the first Xid line that made no sense
         self._probed: str | None = None
         self._last_sxid: dict[str, int] = {}
         self._severity: str | None = None  # of the open GHES record
@@ -115,6 +124,8 @@ class MessageParser:
             yield from self._sxid(match, line)
         elif "Xid" in line and (match := _XID.search(line)):
             yield self._xid(match, line), line, 1
+        elif "NVRM: Xid (" in line or ": SXid (" in line:
+            self.unreadable = self.unreadable or line.strip()[:200]
         elif "NVRM" in line or "off the bus" in line:
             yield from self._driver(line)
         elif match := _EDAC.search(line):
@@ -152,7 +163,7 @@ class MessageParser:
             if unit == "NETIR_LINK_DOWN" and re.fullmatch("[0-9a-f]{8}", interrupt or ""):
                 fatal &= (int(interrupt, 16) >> 20) & 0x3F not in _IGNORED_LINK_DOWN
         pid = int(match[3]) if match[3] else None
-        return Message("xid", code, fatal, detail, pci, self._uuids.get(pci), link, pid)
+        return Message("xid", code, fatal, detail, pci, self.uuids.get(pci), link, pid)
 
     def _sxid(self, match: re.Match[str], line: str) -> Iterator[Found]:
         pci, code = _address(match[1]), int(match[2])
@@ -168,8 +179,8 @@ class MessageParser:
 
     def _driver(self, line: str) -> Iterator[Found]:
         if match := _UUID.search(line):
-            if len(self._uuids) < 256:
-                self._uuids[_address(match[1])] = "GPU-" + match[2][4:].lower()
+            if len(self.uuids) < 256:
+                self.uuids[_address(match[1])] = "GPU-" + match[2][4:].lower()
         elif match := _PROBED.search(line):
             self._probed = _address(match[1])
         fell = re.search(r"(?:NVRM:|GPU has|system has) +fallen off the bus", line)
@@ -177,7 +188,7 @@ class MessageParser:
         if (fell and (named or "NVRM" in line or self._probed)) or "RmInitAdapter failed" in line:
             pci = _address(named[1]) if named else self._probed if fell else None
             source = "fell-off-bus" if fell else "init-failed"
-            yield Message(source, fatal=True, pci=pci, uuid=self._uuids.get(pci or "")), line, 1
+            yield Message(source, fatal=True, pci=pci, uuid=self.uuids.get(pci or "")), line, 1
 
     def _ghes(self, text: str, line: str) -> Iterator[Found]:
         if text.startswith(("Hardware error from", "event severity:")):

@@ -15,17 +15,17 @@ _UPTIME = r"\d{1,10}\.\d{1,9}"
 _HOST = r"[A-Za-z0-9][\w.:-]{0,252}(?<!:)"
 
 _PREFIX = re.compile(
-    rf"""\s*
+    rf"""\s*+
     (?:[\w./-]{{1,200}}:(?:\d+:)?(?=[\[<A-Z]|\d{{4}}-))??                    # grep's file name
-    (?:[a-z0-9]{{3,8}}\ *:[a-z]{{3,6}}\ *:\ )?                               # dmesg -x
+    (?P<facility>[a-z0-9]{{3,8}}\ *:[a-z]{{3,6}}\ *:\ )?                               # dmesg -x
     (?:<\d{{1,3}}>)?
     (?: \d{{1,4}},\d+,(?P<micros>\d{{1,16}})(?:,[^;\s]*)?;                   # /dev/kmsg
-      | 1\ (?P<rfc5424>{_ISO})\ (?:(?P<sender>{_HOST})|-)\ \S+\ \S+\ \S+
+      | 1\ (?P<rfc5424>{_ISO})\ (?:(?P<sender>{_HOST})|-)\ (?P<app>\S+)\ \S+\ \S+
         \ (?:.{{0,400}}?\[\ *(?P<since>{_UPTIME})\])?
       | \[(?P<ctime>[^\]\d]{{3,24}}\d{{1,2}}\ {_CLOCK}\ \d{{4}})\]           # dmesg -T
       | \[(?:\w{{3}}\ ?\d\d?\ \d\d:\d\d|\ *\+{_UPTIME}|<\ *{_UPTIME}>)\]     # dmesg -H: no usable time
       | \[\ *(?P<uptime>{_UPTIME})(?:\ <\ *{_UPTIME}>)?\ *\]
-        (?:\ (?P<journal>{_HOST})\ (?:kernel|[\w.@()-]+\[\d+\]):\ )?         # journalctl -o short-monotonic
+        (?:\ (?P<journal>{_HOST})\ (?P<unit>kernel|[\w.@()-]+\[\d+\]):\ )?   # journalctl -o short-monotonic
       | (?: (?:[A-Z][a-z]{{2}}\ )?(?P<iso>{_ISO})(?:\ [A-Z]{{3,4}}(?=\ \S+\ \S+:\ ))?
           | (?P<bsd>(?:\d{{4}}\ )?[A-Za-z]{{3}}\ +\d{{1,2}}\ (?:\d{{4}}\ )?{_CLOCK})
           | (?P<epoch>\d{{10}}\.\d{{3,9}}) )
@@ -35,6 +35,7 @@ _PREFIX = re.compile(
     )""",
     re.VERBOSE,
 )
+_DMESG_ISO = re.compile(r".{10}T.{8},\d{6}[+-].+")
 
 
 def find_prefix(line: str) -> re.Match[str] | None:
@@ -43,10 +44,18 @@ def find_prefix(line: str) -> re.Match[str] | None:
 
 def host_of(prefix: re.Match[str]) -> str | None:
     host = prefix["host"]
-    # After an ISO time, "usb 1-1: new device" is dmesg's own text and names no host.
-    if host and not (prefix["bsd"] or prefix["tag"] == "kernel" or prefix["tag"].endswith("]")):
-        return None
+    if host and prefix["tag"] != "kernel" and _DMESG_ISO.fullmatch(prefix["iso"] or ""):
+        return None  # "usb 1-1: new device" is dmesg's own text
     return host or prefix["journal"] or prefix["sender"]
+
+
+def is_from_kernel(prefix: re.Match[str]) -> bool:
+    """Other programs' logs begin with times too, and their silence about Xids proves nothing."""
+    if "kernel" in (prefix["tag"], prefix["app"], prefix["unit"]) or prefix["inner"] or prefix["facility"]:
+        return True
+    if prefix["iso"]:
+        return bool(_DMESG_ISO.fullmatch(prefix["iso"]))
+    return not (prefix["bsd"] or prefix["epoch"] or prefix["rfc5424"] or prefix["unit"])
 
 
 def uptime_of(prefix: re.Match[str]) -> float | None:
@@ -87,10 +96,11 @@ def parse_written_time(text: str) -> datetime | None:
 
 def from_journal_json(line: str) -> str:
     """A line of `journalctl -o json` as `-o short-unix` prints it; any other line as it is."""
-    if line.startswith('{"') and "__REALTIME_TIMESTAMP" in line:
+    if line.startswith("{") and "__REALTIME_TIMESTAMP" in line:
         with suppress(ValueError, KeyError, TypeError, OverflowError, RecursionError):
             entry = json.loads(line)
             seconds = int(entry["__REALTIME_TIMESTAMP"]) / 1e6
-            words = [f"{seconds:.6f}", entry.get("_HOSTNAME"), "kernel:", entry["MESSAGE"]]
+            tag = "kernel:" if entry.get("_TRANSPORT", "kernel") == "kernel" else "journal[0]:"
+            words = [f"{seconds:.6f}", entry.get("_HOSTNAME"), tag, entry["MESSAGE"]]
             return " ".join(filter(None, words))
     return line

@@ -1,0 +1,48 @@
+"""Errors in a log as rows of a device's history. The same incident in two logs gives the same row."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from burnin.diagnosis.host_log_rules import memory_errors
+from burnin.diagnosis.incidents import bursts, device_incidents
+from burnin.diagnosis.xid_catalog import Meaning, root_code
+from burnin.model.evidence import NodeEvidence
+from burnin.model.log import LogEvent
+from burnin.model.record import DeviceEvent
+
+_KINDS = {92: "corrected"} | dict.fromkeys((48, 64, 94, 95, 140, 171, 172), "uncorrectable")
+
+
+def log_history(node: NodeEvidence) -> list[DeviceEvent]:
+    """One row for each incident whose device and time are known."""
+    events = [event for event in node.log.current if event.time]
+    rows = [*_gpu_rows(node, events), *_host_rows(node, events)]
+    return sorted(rows, key=lambda row: (row.time, row.device, row.kind))
+
+
+def _began(events: list[LogEvent]) -> datetime:
+    """To the second, which is all that some forms of a log give."""
+    return min(event.time for event in events if event.time).replace(microsecond=0)
+
+
+def _kind(event: LogEvent, sense: Meaning) -> str | None:
+    return "lost" if sense.code == "gpu-lost" else _KINDS.get(root_code(event) or 0)
+
+
+def _gpu_rows(node: NodeEvidence, events: list[LogEvent]) -> Iterator[DeviceEvent]:
+    for incident in device_incidents(node, events):
+        for kind in ("corrected", "uncorrectable", "lost"):
+            own = [event for event, sense in incident.readings if _kind(event, sense) == kind]
+            if own and incident.part.uuid:
+                yield DeviceEvent(time=_began(own), device=incident.part.uuid, kind=kind)
+
+
+def _host_rows(node: NodeEvidence, events: list[LogEvent]) -> Iterator[DeviceEvent]:
+    for (part, fatal), errors in memory_errors(node, events).items():
+        for burst in bursts(errors) if part.node and part.name else ():
+            yield DeviceEvent(
+                time=_began(burst),
+                device=f"{part.node}/{part.name}",
+                kind="uncorrectable" if fatal else "corrected",
+                count=sum(event.count for event in burst),
+            )
