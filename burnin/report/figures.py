@@ -1,0 +1,30 @@
+"""Pieces that the statistical commands print alike."""
+
+from collections.abc import Iterable, Sequence
+
+from burnin.report.console import console, plain, table
+
+
+def show_line(text: str, style: str = "") -> None:
+    console().print(plain(text, style))
+
+
+def show_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    grid = table(*headings)
+    for row in rows:
+        grid.add_row(*map(plain, row))
+    console().print("", grid)
+
+
+def show_notes(notes: Sequence[str]) -> None:
+    if notes:
+        show_line("\n" + "\n".join(notes), "yellow")
+
+
+def figure(value: float | None, spec: str, unknown: str = "unknown") -> str:
+    return unknown if value is None else format(value, spec)
+
+
+def interval(bounds: Sequence[float | None], spec: str) -> str:
+    low, high = bounds
+    return f"over {low:{spec}}" if high is None else f"{low:{spec}} to {high:{spec}}"

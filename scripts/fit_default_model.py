@@ -1,0 +1,33 @@
+"""Fit the model that `burnin score` uses by default, and write it into the package.
+
+Usage: python scripts/fit_default_model.py EVENTS [OUTPUT]
+
+EVENTS is the HBM error log of Wu et al. (USENIX ATC 2024), as an events table.
+"""
+
+import sys
+from pathlib import Path
+
+from burnin.fleet.fitting import fit
+from burnin.fleet.hazard import DEFAULT_MODEL
+from burnin.fleet.history import history
+from burnin.model.units import DAY
+from burnin.readers.table_file import Layout
+from burnin.readers.tables import read_events
+
+SOURCE = (
+    'HBM errors from Wu et al., "Removing Obstacles before Breaking Through the Memory Wall", '
+    "USENIX ATC 2024 (openeuler-mirror/hbm-predictor, Mulan PSL v2)"
+)
+
+
+def main(events: Path, output: Path = DEFAULT_MODEL) -> None:
+    model = fit(history(read_events(events, Layout()), None, None), [], 30 * DAY, SOURCE)
+    output.write_text(model.to_json(), encoding="utf-8")
+    print(f"Wrote {output}")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (2, 3):
+        sys.exit(__doc__)
+    main(*map(Path, sys.argv[1:]))
