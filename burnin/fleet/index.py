@@ -107,7 +107,7 @@ def _sealed(cache: Path) -> Iterator[None]:
         _discard(cache)
     try:
         yield
-    except duckdb.Error:
+    except (duckdb.IOException, duckdb.FatalException):
         _discard(cache)
         raise
     finally:
