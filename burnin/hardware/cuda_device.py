@@ -72,7 +72,7 @@ def visible_gpus() -> list[str]:
         started = driver.cuInit(0)
     except RuntimeError as error:
         raise UnavailableError(
-            f"libcuda cannot be loaded ({error}): give the container the driver's compute capability"
+            f"libcuda cannot be loaded ({error}): install the NVIDIA driver, or start the container with it"
         ) from None
     checked(started)
     devices = [checked(driver.cuDeviceGet(number)) for number in range(checked(driver.cuDeviceGetCount()))]

@@ -93,7 +93,7 @@ class Lane:
         return milliseconds / 1000
 
     def pass_outcome(self, step: Step) -> Outcome:
-        if step.expect is None:
+        if not (step.expect or step.moves):
             return self.outcome(decoy_errors=0)  # the next pass proves that this one wrote
         self.set(self._decoy, _DECOY_BYTE, 8 * _DECOY_WORDS)
         self.launch(pass_launch(step, self._decoy, 0, _DECOY_WORDS, self.decoy_log))

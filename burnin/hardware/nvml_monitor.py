@@ -3,6 +3,7 @@
 import re
 import threading
 import time
+import weakref
 from collections import deque
 from typing import Any
 
@@ -57,7 +58,6 @@ class NvmlMonitor:
         self._identity = GpuIdentity(index=index)
         self._refusal: int | None = None
         self._samples: deque[Sample] = deque(maxlen=KEPT_SAMPLES)
-        self._sampler: threading.Thread | None = None
         self._events: XidEvents | None = None
         self._inforom_corrupt: bool | None = None
         try:
@@ -98,19 +98,14 @@ class NvmlMonitor:
         return _sample(Query(self._handle)) if self._refusal is None else Sample(time=time.time())
 
     def watch(self) -> None:
-        if self._sampler or self._refusal is not None:
+        if self._events or self._refusal is not None:
             return
         self._events = XidEvents(self._handle)
         self._samples.append(self.sample())
-        self._sampler = threading.Thread(target=self._gather, args=[self._events], daemon=True)
-        self._sampler.start()
-
-    def _gather(self, events: "XidEvents") -> None:
-        # This thread leaves the clock alone: its signs of life would hide a hang of the main thread.
-        while True:
-            time.sleep(SAMPLE_SECONDS)
-            self._samples.append(self.sample())
-            events.gather()
+        dropped = threading.Event()
+        weakref.finalize(self, dropped.set)
+        shared = (self._handle, self._samples, self._events, dropped)
+        threading.Thread(target=_gather, args=shared, daemon=True).start()
 
     def samples(self) -> list[Sample]:
         return [self._samples.popleft() for _ in range(len(self._samples))]
@@ -133,7 +128,7 @@ class XidEvents:
 
     def gather(self) -> None:
         with self._lock:
-            for _ in range(0 if self._set is None else KEPT_XIDS):
+            for _ in range(0 if self._set is None else 10 * KEPT_XIDS):
                 try:
                     xid = pynvml.nvmlEventSetWait_v2(self._set, 0).eventData
                 except pynvml.NVMLError as error:
@@ -147,6 +142,13 @@ class XidEvents:
         with self._lock:
             xids, self._xids = self._xids, []
         return xids or (None if self._deaf else [])
+
+
+def _gather(handle: Any, samples: deque[Sample], events: XidEvents, dropped: threading.Event) -> None:
+    # This thread leaves the clock alone: its signs of life would hide a hang of the main thread.
+    while not dropped.wait(SAMPLE_SECONDS):
+        samples.append(_sample(Query(handle)))
+        events.gather()
 
 
 def _sample(query: Query) -> Sample:
