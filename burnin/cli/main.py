@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from burnin import __version__
 from burnin.model.errors import InputError
 
 EXIT_USAGE, EXIT_BROKEN = 2, 3
@@ -75,7 +76,7 @@ class Root(LazyGroup):
         "fleet": "Summarise, report on and plan a fleet.",
     },
 )
-@click.version_option(package_name="burnin")
+@click.version_option(__version__)
 def main() -> None:
     """Find bad GPU hardware before a training job does.
 

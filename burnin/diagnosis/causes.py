@@ -1,4 +1,4 @@
-"""One cause is one finding: symptoms fold into what explains them, and shared ones move to the shared part."""
+"""One cause is one finding: symptoms fold into their cause, and shared ones move to the shared part."""
 
 import math
 from collections import Counter, defaultdict
@@ -111,7 +111,7 @@ _EXPLANATIONS = [
     Explains(
         _codes("switch-errors"), _codes("nvlink-slow"), lambda cause, found: found.part in cause.affected
     ),
-    Explains(_BROKEN | _codes("switch-errors node-down imex-unavailable"), _UNTESTED, _shared_load),
+    Explains(_BROKEN | _codes("switch-errors node-down imex-unavailable gpu-busy"), _UNTESTED, _shared_load),
     Explains(
         _BROKEN | _FABRIC,
         _codes("xid-nvlink xid-cleanup"),
@@ -123,7 +123,7 @@ _EXPLANATIONS = [
 _SHAREABLE = _UNTESTED | _codes(
     """thermal-slowdown too-hot hardware-slowdown hbm-slow compute-slow host-link-slow nvlink-slow
     fabric-unhealthy fabric-degraded links-missing ecc-off wrong-gpu mig-enabled gpu-busy swing-shallow
-    power-brake firmware-drift host-errors-unknown log-unreadable no-gpu nic-missing"""
+    power-brake firmware-drift host-errors-unknown log-unreadable no-gpu nic-missing imex-unavailable"""
 )
 
 

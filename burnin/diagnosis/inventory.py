@@ -25,6 +25,10 @@ def judge_inventory(domain: Domain) -> Iterator[Finding]:
             yield from _presence(domain, node)
         yield from _kind(domain, node)
         yield from _nics(domain, node)
+        if len(domain.nodes) > 1 and node.imex_problem:
+            message = f"Its GPUs cannot reach other nodes: {node.imex_problem}"
+            gpus = [gpu.part for gpu in node.gpus]
+            yield _finding(INCOMPLETE, "imex-unavailable", node.part, Action.RETEST, message, affected=gpus)
 
 
 def _expectations(domain: Domain) -> Iterator[Finding]:

@@ -87,7 +87,8 @@ def _counters(gpu: GpuEvidence, link: LinkEvidence) -> dict[str, Any]:
 
 def _integrity(domain: Domain, node: NodeEvidence, gpu: GpuEvidence, link: LinkEvidence) -> Finding | None:
     limit, reported = domain.limits.effective_ber, link.last.effective_ber or 0.0
-    rises = {name: count for name, count in link.rises.items() if name != "raw_errors"}
+    rises = dict(link.rises)
+    rises.pop("raw_errors", None)  # normal in any number; the raw BER is judged against peers
     if not rises and not link.dropped and reported <= limit:
         return None
     # One error in a handful of bits is no rate.
@@ -142,7 +143,8 @@ def _proof(domain: Domain, node: NodeEvidence, gpu: GpuEvidence) -> Iterator[Fin
     if not gpu.pulled:
         return
     counted_bytes = sum(link.rx_bytes or 0 for link in gpu.links.values())
-    if counted_bytes < gpu.pulled * domain.limits.nvlink_accounted:
+    accountable = gpu.pulled - gpu.unaccountable
+    if not accountable or counted_bytes < accountable * domain.limits.nvlink_accounted:
         message = (
             f"Its links' byte counters account for {counted_bytes / gpu.pulled:.0%} of the peer traffic, "
             "so the transfers are not proven to have used NVLink."

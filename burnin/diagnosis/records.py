@@ -27,12 +27,12 @@ def node_record(node: NodeEvidence, judgement: Judgement, header: Record) -> Rec
         for name, check in node.checks.items()
     ]
     host = HostEntry(
-        boot_id=node.host and node.host.boot_id,
-        kernel=node.host and node.host.kernel,
-        driver=node.driver and node.driver.version,
-        cuda=node.driver and node.driver.cuda,
-        before=node.host_first and node.host_first.edac,
-        after=node.host and node.host.edac,
+        boot_id=node.host.boot_id if node.host else None,
+        kernel=node.host.kernel if node.host else None,
+        driver=node.driver.version if node.driver else None,
+        cuda=node.driver.cuda if node.driver else None,
+        before=node.host_first.edac if node.host_first else None,
+        after=node.host.edac if node.host else None,
     )
     verdict = worst([*(found.severity.verdict for found in findings), *(gpu.verdict for gpu in gpus)])
     content = {"verdict": verdict, "host": host, "gpus": gpus, "checks": checks, "findings": findings}

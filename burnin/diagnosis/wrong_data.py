@@ -55,7 +55,8 @@ def _evidence(errors: int, mismatches: Sequence[Mismatch]) -> dict[str, Any]:
 
 
 def _own(corruption: Corruption, check: str) -> Finding:
-    evidence = _evidence(corruption.errors, corruption.mismatches) | {"pattern": corruption.pattern}
+    evidence = _evidence(corruption.errors, corruption.mismatches)
+    evidence["pattern"] = corruption.pattern
     wrong = counted(corruption.errors, "wrong word")
     if corruption.medium == "gemm":
         message = f"Matrix products with a known answer had {wrong}: silent data corruption."
@@ -109,8 +110,8 @@ def _weak(part: Part, spots: list[WeakSpot], check: str) -> Finding:
         ],
     }
     if part.kind == "host-memory" and persistent:
-        pages = [hex(page) for spot in spots if spot.persistent for page in spot.pages]
-        offlined = [hex(page) for spot in spots for page in spot.offlined]
+        pages = [hex(spot.physical) for spot in spots if spot.physical is not None]
+        offlined = [hex(spot.physical) for spot in spots if spot.physical is not None and spot.offlined]
         evidence |= {"pages": pages, "offlined": offlined}
         listed = f"Bad pages: {', '.join(pages[:8])}; {len(offlined)} of {len(pages)} taken offline."
         message += f" {listed}" if pages else " Reading their physical addresses needs root."

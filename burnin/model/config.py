@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 
 from burnin.model.base import Model
 from burnin.model.errors import InputError
-from burnin.model.units import MIB, Size, parse_duration
+from burnin.model.units import MIB, Size, parse_duration, parse_rate
 
 SHIPPED = Path(str(files("burnin.profiles")))
 MAX_EXTENDS = 8
@@ -22,6 +22,9 @@ Duration = Annotated[
     Field(ge=0),
 ]
 Amount = Annotated[Size, BeforeValidator(lambda given: Size.parse(str(given))), PlainSerializer(str)]
+Rate = Annotated[
+    float, BeforeValidator(lambda given: parse_rate(given) if isinstance(given, str) else given), Field(gt=0)
+]
 Share = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]

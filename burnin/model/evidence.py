@@ -63,12 +63,13 @@ class GpuEvidence:
         self.part = first.identity.part(node)
         self.first = self.last = first
         self.lost = first.lost
-        self.readings = 1
         self.rises: dict[GpuCounter, int] = {}
         self.links = {link.link: LinkEvidence(link) for link in first.links or ()}
         self.trace = Trace()
         self.busy: list[int] = []  # other people's processes, which kept it from being loaded
         self.pulled = 0  # bytes received from peers
+        self.unaccountable = 0  # of those, bytes that a counter reset may have hidden
+        self._pulled_before = 0
         if first.sample:
             self.trace.add(first.sample)
 
@@ -82,12 +83,16 @@ class GpuEvidence:
             return
         add_rises(self.rises, self.last.counters, now.counters)
         self.last = now
-        self.readings += 1
+        reset = False
         for link in now.links or ():
-            if link.link in self.links:
-                self.links[link.link].observe(link)
+            if known := self.links.get(link.link):
+                reset |= link.rx_bytes is not None and link.rx_bytes < (known.last.rx_bytes or 0)
+                known.observe(link)
             else:
                 self.links[link.link] = LinkEvidence(link)
+        if reset:
+            self.unaccountable += self.pulled - self._pulled_before
+        self._pulled_before = self.pulled
         if now.sample:
             self.trace.add(now.sample)
 
@@ -139,6 +144,12 @@ class NodeEvidence:
     @property
     def part(self) -> Part:
         return Part(kind="node", node=self.name)
+
+    @property
+    def imex_problem(self) -> str | None:
+        """Only where a planned check needs fabric memory."""
+        needed = self.checks.keys() & {"nvlink", "all-reduce", "combined"}
+        return self.host.imex_problem if self.host and needed else None
 
     def previous_entry(self, gpu: GpuEvidence) -> GpuEntry | None:
         entries = self.previous.gpus if self.previous and gpu.part.uuid else ()

@@ -50,10 +50,16 @@ class Region(Protocol):
         Words are indexed from the start of the region. A SWAP takes no window.
         """
 
+    def physical(self, offset: int) -> int | None:
+        """The physical address, where it can be known."""
+
     def close(self) -> None: ...
 
 
 class Memory(Protocol):
+    def total(self) -> int:
+        """Bytes installed."""
+
     def free(self) -> int:
         """Bytes that can safely be allocated now."""
 

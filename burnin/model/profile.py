@@ -4,7 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from burnin.model.config import SHIPPED, Amount, Count, Duration, Positive, Settings, Share, load
+from burnin.model.config import SHIPPED, Amount, Count, Duration, Positive, Rate, Settings, Share, load
 from burnin.model.patterns import Pattern
 
 CheckName = Literal[
@@ -48,6 +48,7 @@ class ScrubSettings(Settings):
     host_size: Amount
     hbm_size: Amount
     chunk: Amount
+    rate: Rate
     dwell: Duration
     retests: Annotated[int, Field(ge=2)]
     max_offline_pages: Count
@@ -81,6 +82,7 @@ class Profile(Settings):
     needs_platform: bool
     duration: Annotated[Duration, Field(gt=0)]
     timeout: Annotated[Duration, Field(gt=0)]
+    startup: Duration
     settle: Duration
     shares: dict[CheckName, Positive]
     host_memory: MemorySettings

@@ -8,12 +8,14 @@ from burnin.model.machine import CopyMethod, Mismatch
 from burnin.model.part import Part
 from burnin.model.snapshot import Sample
 
+Medium = Literal["host-memory", "hbm", "host-link", "nvlink", "gemm", "all-reduce"]
+
 
 class Corruption(Model):
     """Wrong data. `peer` is the sender, for a transfer."""
 
     part: Part
-    medium: Literal["host-memory", "hbm", "host-link", "nvlink", "gemm", "all-reduce"]
+    medium: Medium
     errors: int
     mismatches: list[Mismatch]
     pattern: str | None = None
@@ -21,18 +23,30 @@ class Corruption(Model):
 
 
 class Transfer(Model):
-    receiver: Part
-    sender: Part
     method: CopyMethod
     size: int
     seconds: float
 
 
-class Handle(Model):
-    """Opaque bytes that another GPU needs, in hexadecimal."""
+class Offer(Model):
+    """What a receiver needs to pull from a sender's outbox."""
 
-    part: Part
-    content: str
+    sender: Part
+    handle: str  # hexadecimal
+    size: int
+    fabric: bool
+    seed: int
+
+
+class Group(Model):
+    id: str  # of an NCCL communicator, in hexadecimal
+
+
+class Level(Model):
+    """A share of full load that was held, and the power that it drew."""
+
+    load: float
+    watts: float | None
 
 
 class Watched(Model):
@@ -60,14 +74,13 @@ class WeakSpot(Model):
     wrong_data: bool
     counted: int  # the rise of the error counters
     persistent: bool
-    mismatches: list[Mismatch]
-    pages: list[int]  # physical addresses, where readable
-    offlined: list[int]
+    physical: int | None  # of a persistently bad page, where readable
+    offlined: bool = False
     offline_problem: str | None = None
 
 
 class Mishap(Model):
     """Why a job did not finish."""
 
-    kind: Literal["hung", "died", "error", "unavailable", "refused", "node-down"]
+    kind: Literal["hung", "died", "error", "unavailable", "refused", "node-down", "stopped"]
     message: str

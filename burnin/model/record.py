@@ -119,9 +119,9 @@ class Record(Model):
     nodes: list[NodeReference] | None = None
     slice: Slice | None = None
 
-    def to_json(self) -> str:
+    def to_json(self, indent: int | None = None) -> str:
         """Null keys are left out, except the top level's, which scripts index directly."""
         from pydantic_core import to_json
 
         present = self.model_dump(mode="json", exclude_none=True)
-        return to_json({key: present.get(key) for key in Record.model_fields}).decode()
+        return to_json({key: present.get(key) for key in Record.model_fields}, indent=indent).decode()

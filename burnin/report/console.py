@@ -19,9 +19,13 @@ def console() -> Console:
     return Console(markup=False, highlight=False, emoji=False, width=width)
 
 
-def plain(text: object, style: str = "") -> Text:
+def printable(text: object) -> str:
     """Text from outside, with no power over the terminal."""
-    return Text(_CONTROL.sub("?", str(text)), style)
+    return _CONTROL.sub("?", str(text))
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(printable(text), style)
 
 
 def badge(outcome: str) -> Text:

@@ -147,6 +147,10 @@ def saved_evidence(saved: SavedNode, platform: Platform) -> tuple[NodeEvidence, 
     """The evidence, and a finding for whatever keeps it from being whole."""
     outputs, gpus = saved.outputs, _gather(saved.outputs)
     node = NodeEvidence(saved.name, live=False, log=LogEvidence(current=_events(outputs)))
+    for listing in (listing for gpu in gpus for listing in gpu.listings):
+        if listing.damaged and listing.states:  # what it did not get to is unknown, not down
+            unknown = {link: LinkSnapshot(link=link) for link in range(platform.nvlink.links or 0)}
+            listing.states = unknown | listing.states
     node.gpus = [gpu.evidence(saved.name) for gpu in gpus]
     times = [reading.time.timestamp() for gpu in gpus for reading in gpu.readings if reading.time]
     node.seconds = max(times) - min(times) if times else 0.0

@@ -1,0 +1,56 @@
+"""What several checks share."""
+
+from collections.abc import Iterator
+
+from burnin.model.machine import Clock, Gpu, Machine, Memory, Monitor, Outcome
+from burnin.model.part import Part
+from burnin.model.readings import Corruption, Medium
+
+LONGEST_BATCH = 1.0
+
+
+def gpu_of(machine: Machine, part: Part) -> Gpu:
+    assert part.uuid
+    return machine.gpu(part.uuid)
+
+
+def monitor_of(machine: Machine, part: Part) -> Monitor:
+    assert part.gpu is not None
+    return machine.monitor(part.gpu)
+
+
+def memory_of(machine: Machine, part: Part, threads: int | None) -> tuple[Memory, Medium]:
+    return (
+        (gpu_of(machine, part), "hbm")
+        if part.kind == "gpu"
+        else (machine.host_memory(threads), "host-memory")
+    )
+
+
+def wrong_data(
+    part: Part, medium: Medium, outcome: Outcome, pattern: str | None = None, peer: Part | None = None
+) -> Iterator[Corruption]:
+    """Sent at once, so that it survives the worker."""
+    if outcome.errors:
+        yield Corruption(
+            part=part,
+            medium=medium,
+            errors=outcome.errors,
+            mismatches=outcome.mismatches,
+            pattern=pattern,
+            peer=peer,
+        )
+
+
+def batches(clock: Clock, seconds: float) -> Iterator[int]:
+    """Counts of work that fill `seconds`: at least two, each sized by how long the last one took."""
+    began = clock.now()
+    deadline, target, count = began + seconds, min(seconds / 8, LONGEST_BATCH), 1
+    yield count
+    while True:
+        now = clock.now()
+        each = max(now - began, 1e-6) / count
+        began, count = now, max(1, int(min(target, deadline - now) / each))
+        yield count
+        if clock.now() >= deadline:
+            return

@@ -1,0 +1,38 @@
+"""hbm-bandwidth: stream a buffer far larger than L2, and report the median rates."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from statistics import median
+
+from burnin.checks.common import gpu_of, wrong_data
+from burnin.checks.memory import allocate
+from burnin.model.finding import Measurement
+from burnin.model.machine import Machine
+from burnin.model.part import Part
+from burnin.model.patterns import Motion, Step, random_fill
+from burnin.model.profile import TransferSettings
+from burnin.model.readings import Corruption
+from burnin.model.units import GB
+
+FEWEST_REPEATS = 3
+
+
+def hbm_bandwidth(
+    machine: Machine, part: Part, settings: TransferSettings, seconds: float, seed: int
+) -> Iterator[Measurement | Corruption]:
+    gpu, clock = gpu_of(machine, part), machine.clock
+    rates: dict[str, list[float]] = defaultdict(list)
+    with closing(allocate(gpu, min(settings.size.of(gpu.free()), gpu.free()))) as region:
+        deadline, repeats = clock.now() + seconds, 0
+        while repeats < FEWEST_REPEATS or clock.now() < deadline:
+            fill, swap = random_fill(seed, repeats), Step("block-move", None, None, Motion.SWAP)
+            write, read = Step("random", None, fill), Step("random", fill, None)
+            for name, step in (("write", write), ("copy", swap), ("copy", swap), ("read", read)):
+                outcome = region.run(step)
+                yield from wrong_data(part, "hbm", outcome, step.pattern)
+                if traffic := step.traffic(region.size):
+                    rates[name].append(traffic / outcome.seconds / GB)
+            repeats += 1
+    for name, found in rates.items():
+        yield Measurement(part=part, name=f"{name}_bandwidth", value=median(found), unit="GB/s")

@@ -1,0 +1,71 @@
+"""host-memory and hbm-memory: every pattern over one region, again and again until the time is up."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import count
+
+from burnin.checks.common import memory_of, wrong_data
+from burnin.model.errors import UnavailableError
+from burnin.model.finding import Measurement
+from burnin.model.machine import Clock, Machine, Memory, Region
+from burnin.model.part import Part
+from burnin.model.patterns import Pattern, Step, cycle
+from burnin.model.profile import MemorySettings
+from burnin.model.readings import Corruption
+from burnin.model.units import GB
+
+# Dwells are cut to this share of a check's time.
+DWELL_SHARE = 0.1
+
+
+def pattern_test(
+    machine: Machine,
+    part: Part,
+    settings: MemorySettings,
+    seconds: float,
+    seed: int,
+    threads: int | None = None,
+) -> Iterator[Measurement | Corruption]:
+    memory, medium = memory_of(machine, part, threads)
+    clock, free = machine.clock, memory.free()
+    planned, moved, streamed = settings.size.of(free), 0, 0.0
+    with closing(allocate(memory, min(planned, free))) as region:
+        for step in steps(
+            clock, settings.patterns, seconds, seed, min(settings.dwell, seconds * DWELL_SHARE)
+        ):
+            clock.sleep(step.dwell)
+            outcome = region.run(step)
+            yield from wrong_data(part, medium, outcome, step.pattern)
+            # The first write also faults the pages in.
+            first_write = step.expect is None and step.write is not None
+            if step.streaming and not first_write:
+                moved, streamed = moved + step.traffic(region.size), streamed + outcome.seconds
+        if streamed:
+            yield Measurement(part=part, name="bandwidth", value=moved / streamed / GB, unit="GB/s")
+        yield from coverage(part, region.size, planned, free)
+
+
+def allocate(memory: Memory, size: int) -> Region:
+    region = memory.allocate(size // 8 * 8) if size >= 8 else None
+    if region is None or not region.size:
+        raise UnavailableError("no memory is free to test")
+    return region
+
+
+def coverage(part: Part, tested: int, planned: int, free: int) -> Iterator[Measurement]:
+    yield Measurement(part=part, name="bytes_tested", value=tested, unit="B")
+    yield Measurement(part=part, name="bytes_planned", value=planned, unit="B")
+    yield Measurement(part=part, name="coverage", value=tested / free, unit="ratio")
+
+
+def steps(clock: Clock, patterns: list[Pattern], seconds: float, seed: int, dwell: float) -> Iterator[Step]:
+    """One whole cycle however long it takes, more while time remains, and a last look at what is left."""
+    deadline, held = clock.now() + seconds, None
+    for number in count():
+        for step in cycle(patterns, seed, number, dwell, held):
+            # Only a step that compares is a place to stop: between swaps, the data is not at home.
+            if number and step.expect and clock.now() + step.dwell >= deadline:
+                yield Step(step.pattern, held, None)
+                return
+            yield step
+            held = step.write or held

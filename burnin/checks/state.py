@@ -1,0 +1,64 @@
+"""Inventory and health: what the node says about itself. These put no load on it."""
+
+import os
+from collections.abc import Iterator
+
+from burnin.model.errors import UnavailableError
+from burnin.model.machine import Machine
+from burnin.model.readings import Hello, LogReading, Watched
+from burnin.model.snapshot import DriverSnapshot, GpuSnapshot, HostSnapshot
+from burnin.readers.kernel_log import read_events
+
+POLL_SECONDS = 1.0
+
+
+def read_host(machine: Machine) -> Iterator[HostSnapshot | LogReading]:
+    yield machine.system().snapshot()
+    try:
+        yield LogReading(events=read_events(machine.system().kernel_log()))
+    except UnavailableError as error:
+        yield LogReading(events=[], problem=str(error))
+
+
+def read_driver(machine: Machine) -> Iterator[DriverSnapshot]:
+    yield machine.driver()
+
+
+def claim(machine: Machine, names: list[str]) -> Iterator[Hello]:
+    machine.system().claim(names)
+    yield Hello(pid=os.getpid())
+
+
+def settle(machine: Machine, index: int, seconds: float, links: int, idle: bool) -> Iterator[GpuSnapshot]:
+    """The first snapshot, taken once links have trained and the last job has left, or the wait is over."""
+    monitor, clock = machine.monitor(index), machine.clock
+    deadline = clock.now() + seconds
+    snapshot = monitor.snapshot()
+    while _unsettled(snapshot, links, idle) and clock.now() < deadline:
+        clock.sleep(POLL_SECONDS)
+        snapshot = monitor.snapshot()
+    monitor.watch()
+    yield snapshot
+
+
+def _unsettled(gpu: GpuSnapshot, links: int, idle: bool) -> bool:
+    if gpu.lost or gpu.mig:
+        return False
+    up = sum(link.state in ("active", "asleep") for link in gpu.links or ())
+    joining = gpu.fabric is not None and gpu.fabric.state == "in-progress"
+    return up < links or joining or (idle and bool(gpu.processes))
+
+
+def read_gpu(machine: Machine, index: int) -> Iterator[Watched | GpuSnapshot]:
+    monitor = machine.monitor(index)
+    yield Watched(samples=monitor.samples(), xids=monitor.xids())
+    yield monitor.snapshot()
+
+
+def start_worker(machine: Machine, uuid: str | None, threads: int | None) -> Iterator[Hello]:
+    """Compile and load every kernel, before anything is timed."""
+    yield Hello(pid=os.getpid())
+    if uuid:
+        machine.gpu(uuid)
+    else:
+        machine.host_memory(threads)

@@ -1,0 +1,25 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from burnin.cli.run_options import finish, launcher_options, progress, run_options, take_launcher
+
+
+@click.command("rack")
+@launcher_options
+@click.option("--name", help="The rack's name in the store.  [default: its node set]")
+@run_options
+def command(nodes: str | None, name: str | None, results: Path, as_json: bool, **options: Any) -> None:
+    """Qualify the nodes of one NVLink domain together, and name the parts to service.
+
+    Give --nodes with --launcher, or --simulate PLATFORM for a virtual rack of node00, node01, ...
+    With all three, virtual nodes run through the real launcher.
+    """
+    from burnin import Options, run_rack
+
+    launcher = take_launcher(options)
+    record = run_rack(
+        Options(**options), nodes=nodes, launcher=launcher, name=name, results=results, progress=progress
+    )
+    finish(record, results, as_json)

@@ -1,0 +1,18 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from burnin.cli.run_options import finish, progress, run_options
+
+
+@click.command("run")
+@run_options
+def command(results: Path, as_json: bool, **options: Any) -> None:
+    """Burn in this node: host memory always, and every GPU that it has.
+
+    Prints a verdict, stores a record, and exits 0 (pass or warn), 1 (fail) or 3 (incomplete).
+    """
+    from burnin import Options, run_node
+
+    finish(run_node(Options(**options), results=results, progress=progress), results, as_json)

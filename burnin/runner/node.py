@@ -1,0 +1,229 @@
+"""One node of a run: its crew, and the evidence that its jobs bring back."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from burnin.checks import state
+from burnin.model.base import Model
+from burnin.model.errors import InputError
+from burnin.model.evidence import CheckEvidence, GpuEvidence, NodeEvidence
+from burnin.model.finding import Measurement
+from burnin.model.machine import first_mismatches
+from burnin.model.part import Part
+from burnin.model.readings import Corruption, Hello, LogReading, Mishap, Transfer, Watched, WeakSpot
+from burnin.model.snapshot import DriverSnapshot, GpuIdentity, GpuSnapshot, HostSnapshot
+from burnin.runner.crews import LOAD, Crew
+from burnin.runner.jobs import Job, Receiver, Task
+from burnin.runner.plan import Plan
+
+_SYSTEM, _DRIVER = "system", "driver"
+
+
+class Node:
+    def __init__(self, name: str, crew: Crew, plan: Plan, on_wrong_data: Callable[[], None]) -> None:
+        self.crew, self.plan, self.on_wrong_data = crew, plan, on_wrong_data
+        self.evidence = NodeEvidence(name, checks={check: CheckEvidence() for check in plan.checks})
+        self.host = Target(self, self.evidence.memory)
+        self.gpus: list[Target] = []
+        self._opened = time.monotonic()
+
+    async def call(
+        self, worker: str, task: Task, receive: Receiver, timeout: float | None = None, /, **arguments: Any
+    ) -> Mishap | None:
+        if self.evidence.down:
+            return Mishap(kind="node-down", message=self.evidence.down)
+        mishap = await self.crew.run(
+            Job(worker, task, arguments, timeout or self.plan.profile.timeout), receive
+        )
+        if mishap and mishap.kind == "node-down":
+            self.evidence.down = mishap.message
+        elif mishap and mishap.kind == "refused":
+            raise InputError(f"{self.evidence.name}: {mishap.message}")
+        return mishap
+
+    async def _ask(self, part: Part, worker: str, task: Task, receive: Receiver, /, **arguments: Any) -> None:
+        mishap = await self.call(worker, task, receive, **arguments)
+        if mishap and mishap.kind not in ("node-down", "stopped"):
+            self.evidence.mishaps.setdefault(part, mishap)
+
+    async def open(self, loads: bool) -> None:
+        """Take the baseline. All that is read after this counts as having happened during the run."""
+        part = self.evidence.part
+        await asyncio.gather(
+            self._ask(part, _SYSTEM, state.read_host, self._take),
+            self._ask(part, _DRIVER, state.read_driver, self._take),
+        )
+        chosen = self._chosen(self.evidence.driver.gpus) if self.evidence.driver else []
+        if loads:
+            names = [
+                gpu.uuid
+                for gpu in chosen
+                if gpu.uuid and set(self.plan.checks) - {"inventory", "health", "host-memory"}
+            ]
+            names += ["host-memory"] if {"host-memory", "combined"} & {*self.plan.checks} else []
+            await self._ask(part, _SYSTEM, state.claim, self._take, names=names)
+        self.evidence.gpus = list(await asyncio.gather(*(self._first_look(gpu, loads) for gpu in chosen)))
+        self.gpus = [Target(self, gpu.part, gpu) for gpu in self.evidence.gpus]
+        self._opened = time.monotonic()
+
+    def _chosen(self, listed: list[GpuIdentity]) -> list[GpuIdentity]:
+        wanted = {str(choice).strip().lower() for choice in self.plan.options.gpus}
+        names = [{str(gpu.index), (gpu.uuid or "").lower()} for gpu in listed]
+        if unknown := wanted.difference(*names):
+            has = f"GPUs 0 to {len(listed) - 1}" if listed else "no GPU"
+            raise InputError(f"--gpu {min(unknown)}: no such GPU; {self.evidence.name} shows {has}")
+        return [gpu for gpu, own in zip(listed, names, strict=True) if not wanted or wanted & own]
+
+    async def _first_look(self, identity: GpuIdentity, loads: bool) -> GpuEvidence:
+        name, seen = self.evidence.name, list[Model]()
+        wait = {
+            "seconds": self.plan.profile.settle,
+            "links": self.plan.platform.nvlink.links or 0,
+            "idle": loads,
+        }
+        await self._ask(
+            identity.part(name),
+            f"monitor:{identity.index}",
+            state.settle,
+            seen.append,
+            index=identity.index,
+            **wait,
+        )
+        snapshot = seen[0] if seen and isinstance(seen[0], GpuSnapshot) else GpuSnapshot(identity=identity)
+        # A lost GPU no longer says who it is, but the list did.
+        snapshot.identity = snapshot.identity.model_copy(update=identity.model_dump(exclude_none=True))
+        gpu = GpuEvidence(name, snapshot)
+        if mishap := self.evidence.mishaps.pop(identity.part(name), None):
+            self.evidence.mishaps[gpu.part] = mishap
+        gpu.busy = (snapshot.processes or []) if loads else []
+        return gpu
+
+    async def observe(self) -> None:
+        """Read every counter, and then the log, which is read even when a GPU hangs."""
+        await asyncio.gather(*(self._observe_gpu(gpu) for gpu in self.gpus))
+        await self._ask(self.evidence.part, _SYSTEM, state.read_host, self._take)
+        self.evidence.seconds = time.monotonic() - self._opened
+
+    async def _observe_gpu(self, target: "Target") -> None:
+        if target.part not in self.evidence.mishaps:
+            await self._ask(
+                target.part, f"monitor:{target.part.gpu}", state.read_gpu, target.take, index=target.part.gpu
+            )
+
+    def _take(self, reading: Model) -> None:
+        evidence = self.evidence
+        match reading:
+            case DriverSnapshot():
+                evidence.driver = reading
+            case HostSnapshot():
+                evidence.host = reading
+            case LogReading() if evidence.host_first is None:
+                evidence.host_first = evidence.host
+                evidence.log.earlier, evidence.log.problem = reading.events, reading.problem
+                evidence.log.uptime = evidence.host.uptime if evidence.host else None
+            case LogReading():
+                evidence.log.current += reading.events
+                evidence.log.problem = evidence.log.problem or reading.problem
+
+
+@dataclass(eq=False)
+class Target:
+    """A GPU or a node's host memory, with the worker that loads it."""
+
+    node: Node
+    part: Part
+    gpu: GpuEvidence | None = None
+    started: bool = False
+    broken: bool = False  # its worker can take no more jobs
+
+    @property
+    def ready(self) -> bool:
+        evidence, gpu = self.node.evidence, self.gpu
+        if self.broken or evidence.down:
+            return False
+        return not gpu or bool(
+            self.part.uuid and not (gpu.lost or gpu.busy or gpu.last.mig or self.part in evidence.mishaps)
+        )
+
+    async def load(
+        self, check: str, task: Task, timeout: float | None = None, /, **arguments: Any
+    ) -> list[Model] | None:
+        """Run a job and file what it yields. Returns the readings, or None if it did not finish."""
+        evidence, profile, worker = (
+            self.node.evidence.checks[check],
+            self.node.plan.profile,
+            f"{LOAD}{self.part.gpu}",
+        )
+        readings: list[Model] = []
+
+        def receive(reading: Model) -> None:
+            if not self.file(evidence, reading):
+                readings.append(reading)
+
+        mishap = None
+        if not self.started:
+            start = {"uuid": self.part.uuid, "threads": self.node.plan.options.threads}
+            mishap = await self.node.call(worker, state.start_worker, self.take, profile.startup, **start)
+            self.started, self.broken = True, mishap is not None
+        mishap = mishap or await self.node.call(worker, task, receive, timeout, part=self.part, **arguments)
+        if mishap is None:
+            return readings
+        self.broken |= mishap.kind != "unavailable"
+        if mishap.kind not in ("node-down", "stopped"):
+            evidence.mishaps.setdefault(self.part, mishap)
+        return None
+
+    def finish(self, check: str) -> None:
+        evidence = self.node.evidence.checks[check]
+        if self.part not in evidence.mishaps and not self.node.evidence.down:
+            evidence.finished.add(self.part)
+
+    def measure(self, check: str, name: str, value: float, unit: str) -> None:
+        self.file(
+            self.node.evidence.checks[check], Measurement(part=self.part, name=name, value=value, unit=unit)
+        )
+
+    def file(self, check: CheckEvidence, reading: Model) -> bool:
+        """False for a reading that the step which asked for it still needs."""
+        match reading:
+            case Measurement():
+                # A repeat is there to clear a part that was slow by chance, so the better value stands.
+                earlier = check.measurements.get((reading.part, reading.name))
+                if earlier is None or reading.value > earlier.value:
+                    reading.value = (
+                        reading.value if reading.value.is_integer() else float(f"{reading.value:.6g}")
+                    )
+                    check.measurements[reading.part, reading.name] = reading
+            case Corruption():
+                first = check.corruptions.setdefault((reading.part, reading.medium, reading.peer), reading)
+                if first is reading:
+                    self.node.on_wrong_data()
+                else:
+                    first.errors += reading.errors
+                    first.mismatches = first_mismatches(first.mismatches, reading.mismatches)
+            case WeakSpot():
+                check.weak_spots.append(reading)
+            case _:
+                self.take(reading)
+                return False
+        return True
+
+    def take(self, reading: Model) -> None:
+        if self.gpu is None:
+            return
+        log = self.node.evidence.log
+        match reading:
+            case Hello():
+                log.own_pids.add(reading.pid)
+            case Transfer():
+                self.gpu.pulled += reading.size
+            case GpuSnapshot():
+                self.gpu.observe(reading)
+            case Watched():
+                for sample in reading.samples:
+                    self.gpu.trace.add(sample)
+                if reading.xids is not None:
+                    log.driver_xids.setdefault(self.part, []).extend(reading.xids)

@@ -1,0 +1,116 @@
+"""The faults that can be injected, and their parsing."""
+
+import difflib
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, ValidationError
+
+from burnin.model.config import Settings
+from burnin.model.errors import InputError
+from burnin.model.platform import Platform
+from burnin.model.units import Size
+
+KEYS: dict[str, tuple[str, ...]] = {
+    "hbm-stuck": ("gpu", "offset", "bit"),
+    "host-stuck": ("offset", "bit"),
+    "hbm-corrected": ("gpu", "count", "offset", "persistent"),
+    "host-corrected": ("count", "offset", "persistent"),
+    "hbm-uncorrectable": ("gpu",),
+    "hbm-slow": ("gpu", "factor"),
+    "host-link-slow": ("gpu", "factor"),
+    "compute-slow": ("gpu", "factor"),
+    "compute-corrupt": ("gpu",),
+    "remap-pending": ("gpu",),
+    "remap-failure": ("gpu",),
+    "gpu-lost": ("gpu", "when"),
+    "gpu-hang": ("gpu", "when"),
+    "gpu-busy": ("gpu",),
+    "power-brake": ("when",),
+    "link-down": ("gpu", "link"),
+    "link-flap": ("gpu", "link"),
+    "link-training": ("gpu", "link"),
+    "link-noisy": ("gpu", "link", "ber"),
+    "link-marginal": ("gpu", "link"),
+    "link-corrupt": ("gpu",),
+    "nvlink-slow": ("gpu", "factor"),
+    "pcie-fallback": ("gpu",),
+    "switch-noisy": ("link", "ber"),
+    "node-down": (),
+    "no-imex": (),
+    "firmware-drift": (),
+}
+# Faults that end or stall a worker, which must therefore be a real process.
+LETHAL = ("hbm-uncorrectable", "gpu-hang")
+
+_DEFAULTS: dict[str, dict[str, object]] = {
+    "compute-slow": {"factor": 0.85},
+    "host-link-slow": {"factor": 0.5},
+    "gpu-hang": {"when": "load"},
+}
+
+
+def _offset(given: object) -> object:
+    if not isinstance(given, str):
+        return given
+    return (
+        int(given, 16)
+        if given.startswith("0x")
+        else Size.parse(given).of(0)
+        if given.endswith("b")
+        else given
+    )
+
+
+class Fault(Settings):
+    kind: str
+    node: str
+    gpu: Annotated[int, Field(ge=0)] = 0
+    link: Annotated[int, Field(ge=0)] = 0
+    offset: Annotated[int, BeforeValidator(_offset), Field(ge=0, lt=2**38, multiple_of=8)] = 0
+    bit: Annotated[int, Field(ge=0, le=63)] = 0
+    count: Annotated[int, Field(ge=1, le=10**12)] = 5
+    persistent: bool = False
+    factor: Annotated[float, Field(ge=0.001, le=1)] = 0.9
+    ber: Annotated[float, Field(gt=0, le=1)] = 1e-9
+    when: Literal["start", "load"] = "start"
+
+
+def parse_fault(text: str, platform: Platform, nodes: Sequence[str]) -> Fault:
+    try:
+        return _parse(text, platform, nodes)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"--inject {text}: {fault['loc'][0]}: {fault['msg']}") from None
+    except ValueError as error:
+        raise InputError(f"--inject {text}: {error}") from None
+
+
+def _parse(text: str, platform: Platform, nodes: Sequence[str]) -> Fault:
+    kind, _, rest = text.partition(":")
+    kind = kind.strip().lower()
+    if kind not in KEYS:
+        close = difflib.get_close_matches(kind, KEYS, n=1)
+        raise ValueError(
+            "unknown fault; " + (f"did you mean {close[0]}?" if close else f"use {', '.join(KEYS)}")
+        )
+    given: dict[str, object] = {}
+    for item in filter(str.strip, rest.split(",")):
+        key, equals, value = (word.strip() for word in item.partition("="))
+        key = key.lower()
+        if not equals or key not in (*KEYS[kind], "node") or key in given:
+            raise ValueError(
+                f"cannot use {item!r}; {kind} takes each of {'=, '.join((*KEYS[kind], 'node'))}= once"
+            )
+        given[key] = value if key == "node" else value.lower()
+    fault = Fault.model_validate({"kind": kind, "node": nodes[0], **_DEFAULTS.get(kind, {}), **given})
+    gpus, links = platform.gpu.per_node or 0, platform.nvlink.links or 0
+    if fault.node not in nodes:
+        raise ValueError(f"no node {fault.node!r}; the nodes are {nodes[0]} to {nodes[-1]}")
+    if fault.gpu >= gpus:
+        raise ValueError(f"no GPU {fault.gpu}; a {platform.name} node has GPUs 0 to {gpus - 1}")
+    if "link" in KEYS[kind] and fault.link >= links:
+        raise ValueError(f"no link {fault.link}; a {platform.name} GPU has links 0 to {links - 1}")
+    if kind == "link-marginal" and (platform.nvlink.generation or 0) < 5:
+        raise ValueError(f"{platform.name} has no raw BER counters; they came with NVLink 5")
+    return fault

@@ -1,0 +1,100 @@
+"""A virtual GPU's links. Their counters follow from the traffic that they have carried."""
+
+from dataclasses import dataclass
+
+from burnin.model.snapshot import LinkCounter, LinkSnapshot
+from burnin.sim.node import Gauge, VirtualNode
+
+TRAINING_SECONDS = 8.0
+FEC_BLOCK_BITS = 5440
+RAW_BER_DECADE, RAW_BER_SPREAD = -12.7, 0.75
+MARGINAL_RAW_BER = 3e-7
+RESET_CHANCE, HISTORY_CHANCE = 0.02, 0.002
+
+
+@dataclass
+class _Link:
+    number: int
+    switch: str | None
+    raw_ber: float
+    past_bytes: int
+    past_errors: int
+    ber: float
+    phase: float  # how near its first error is
+    down: bool
+    flaps: bool
+    training: bool
+
+
+class VirtualLinks:
+    def __init__(self, node: VirtualNode, gpu: int) -> None:
+        self._node, self._gpu = node, gpu
+        nature, chance = node.nature("links", gpu), node.chance("links", gpu)
+        # Now and then, counters are cleared in the middle of a load.
+        self._reset_at = chance.uniform(1e11, 1e13) if chance.random() < RESET_CHANCE else float("inf")
+        noisy = {fault.link: fault.ber for fault in node.faults("link-noisy", gpu)}
+        switches = {
+            node.switch_of(0, fault.link): fault.ber
+            for fault in node.spec.faults
+            if fault.kind == "switch-noisy"
+        }
+        down, flapping, training, marginal = (
+            {fault.link for fault in node.faults(f"link-{kind}", gpu)}
+            for kind in ("down", "flap", "training", "marginal")
+        )
+        self._links = [
+            _Link(
+                number,
+                switch=None
+                if node.platform.spans_nodes
+                else f"0000:{5 + node.switch_of(gpu, number):02x}:00.0",
+                raw_ber=MARGINAL_RAW_BER
+                if number in marginal
+                else 10 ** chance.gauss(RAW_BER_DECADE, RAW_BER_SPREAD),
+                past_bytes=int(nature.uniform(1e15, 9e15)),
+                past_errors=3 if nature.random() < HISTORY_CHANCE else 0,
+                ber=noisy.get(number, 0.0) + switches.get(node.switch_of(gpu, number), 0.0),
+                phase=chance.random(),
+                down=number in down,
+                flaps=number in flapping,
+                training=number in training,
+            )
+            for number in range(node.link_count)
+        ]
+        self._up = sum(not link.down for link in self._links)
+
+    def snapshots(self, now: float) -> list[LinkSnapshot]:
+        received = self._node.read(self._gpu, Gauge.RECEIVED)
+        reset = received > self._reset_at
+        share = (received - self._reset_at if reset else received) / max(1, self._up)
+        return [self._snapshot(link, 0.0 if link.down else share, reset, now) for link in self._links]
+
+    def _snapshot(self, link: _Link, carried: float, reset: bool, now: float) -> LinkSnapshot:
+        up = not link.down and not (link.training and now < TRAINING_SECONDS)
+        past, total = (0, carried) if reset else (link.past_errors, carried + link.past_bytes)
+        errors = past + int(8 * carried * link.ber + link.phase)
+        recoveries = past + (link.training and up and not reset) + (2 if link.flaps and carried else 0)
+        counters: dict[LinkCounter, int] = {"recoveries": recoveries}
+        snapshot = LinkSnapshot(
+            link=link.number,
+            state="active" if up else "inactive",
+            speed=self._node.link_speed if up else None,
+            switch=link.switch,
+            rx_bytes=int(total),
+            counters=counters,
+        )
+        if (self._node.platform.nvlink.generation or 0) < 5:
+            snapshot.counters |= {"crc_errors": errors, "replays": errors}
+            return snapshot
+        raw = int(8 * total * link.raw_ber)
+        snapshot.counters |= {
+            "effective_errors": errors,
+            "raw_errors": raw,
+            "failed_recoveries": 0,
+            "symbol_errors": 0,
+            "packet_errors": 0,
+            "tx_retries": 0,
+        }
+        snapshot.raw_ber, snapshot.effective_ber, snapshot.symbol_ber = link.raw_ber, link.ber, 0.0
+        snapshot.fec = [int(8 * total / FEC_BLOCK_BITS), raw, raw // 1000, raw // 10**6, *[0] * 12]
+        return snapshot

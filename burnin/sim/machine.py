@@ -1,0 +1,190 @@
+"""A virtual node as one worker sees it: its driver, its monitors and its operating system."""
+
+import signal
+import uuid
+from collections.abc import Iterable, Iterator
+
+from burnin.model.snapshot import (
+    DriverSnapshot,
+    Fabric,
+    GpuSnapshot,
+    HostSnapshot,
+    MemoryModule,
+    Nic,
+    PciGpu,
+    Sample,
+)
+from burnin.sim.clock import VirtualClock
+from burnin.sim.devices import VirtualGpu, VirtualMemory
+from burnin.sim.links import VirtualLinks
+from burnin.sim.node import UPTIME, Gauge, VirtualNode
+
+OTHER_JOB_PID = 4242
+IDLE_POWER = 0.13
+
+
+class VirtualMachine:
+    def __init__(self, node: VirtualNode, clock: VirtualClock) -> None:
+        self._node, self.clock = node, clock
+        self._system = _System(node)
+        self._monitors: dict[int, _Monitor] = {}
+        self._gpus: dict[str, VirtualGpu] = {}
+        self._memory: VirtualMemory | None = None
+
+    def system(self) -> "_System":
+        return self._system
+
+    def driver(self) -> DriverSnapshot:
+        node = self._node
+        version = (
+            "570.124.06" if node.faults("firmware-drift") else node.platform.firmware.driver or "580.173.02"
+        )
+        return DriverSnapshot(version=version, cuda="13.0", gpus=node.identities)
+
+    def monitor(self, index: int) -> "_Monitor":
+        if index not in self._monitors:
+            self._monitors[index] = _Monitor(self._node, self.clock, index)
+        return self._monitors[index]
+
+    def gpu(self, uuid: str) -> VirtualGpu:
+        if uuid not in self._gpus:
+            index = [identity.uuid for identity in self._node.identities].index(uuid)
+            self._gpus[uuid] = VirtualGpu(self._node, self.clock, index)
+        return self._gpus[uuid]
+
+    def host_memory(self, threads: int | None) -> VirtualMemory:
+        self._memory = self._memory or VirtualMemory(self._node, self.clock)
+        return self._memory
+
+
+def _xids(node: VirtualNode, gpu: int) -> Iterator[tuple[int, str]]:
+    """All that the GPU has reported so far, in order."""
+    if node.read(gpu, Gauge.UNCORRECTABLE):
+        yield 48, "An uncorrectable double bit error (DBE) has been detected on GPU in the framebuffer."
+        yield 63, "Row Remapper: New row (0x0000000000001000) marked for remapping, reset gpu to activate."
+        yield 94, "Contained: SM (0x1). RST: No, D-RST: No"
+    if node.struck("gpu-lost", gpu):
+        yield 79, "GPU has fallen off the bus."
+
+
+class _Monitor:
+    def __init__(self, node: VirtualNode, clock: VirtualClock, index: int) -> None:
+        self._node, self._clock, self._index = node, clock, index
+        self._links: VirtualLinks | None = None
+        nature = node.nature("health", index)
+        self._past_corrected, self._past_replays = nature.choice((0, 0, 0, 2, 40)), nature.randrange(200)
+        self._sampled, self._reported = 0.0, 0
+
+    def snapshot(self) -> GpuSnapshot:
+        node, index = self._node, self._index
+        while any(fault.when == "start" for fault in node.faults("gpu-hang", index)):
+            signal.pause()
+        if node.struck("gpu-lost", index):
+            return GpuSnapshot(identity=node.identities[index], lost=True)
+        self._links = self._links or VirtualLinks(node, index)
+        corrected, fatal = int(node.read(index, Gauge.CORRECTED)), int(node.read(index, Gauge.UNCORRECTABLE))
+        pending, failed = (
+            bool(fatal or node.faults("remap-pending", index)),
+            bool(node.faults("remap-failure", index)),
+        )
+        cluster = str(uuid.uuid5(uuid.NAMESPACE_OID, node.spec.domain)) if node.platform.spans_nodes else None
+        return GpuSnapshot(
+            identity=node.identities[index],
+            memory_total=node.memory,
+            ecc=True,
+            mig=False,
+            c2c=node.platform.host_link.kind == "c2c",
+            power_limit=node.platform.gpu.watts,
+            processes=[OTHER_JOB_PID] if node.faults("gpu-busy", index) else [],
+            counters={
+                "corrected": corrected,
+                "uncorrectable": fatal,
+                "corrected_lifetime": self._past_corrected + corrected,
+                "uncorrectable_lifetime": fatal,
+                "remapped_corrected": 0,
+                "remapped_uncorrectable": pending + 8 * failed,
+                "pcie_replays": self._past_replays,
+            },
+            remap_pending=pending,
+            remap_failed=failed,
+            banks_low=0,
+            banks_exhausted=int(failed),
+            sram_threshold=False,
+            repair_pending=False,
+            recovery="none",
+            fabric=Fabric(state="completed", cluster=cluster, clique=1 if cluster else 0),
+            links=self._links.snapshots(self._clock.now()),
+            sample=self.sample(),
+        )
+
+    def sample(self) -> Sample:
+        return self._sample(self._node.read(self._index, Gauge.LOADED), self._clock.load)
+
+    def _sample(self, time: float, load: float) -> Sample:
+        node, braked = self._node, self._node.struck("power-brake", self._index)
+        return Sample(
+            time=time,
+            watts=(node.platform.gpu.watts or 1800) * (IDLE_POWER + (0.4 if braked else 0.84) * load),
+            temperature=36 + 36 * load,
+            memory_temperature=38 + 32 * load,
+            thermal_margin=51 - 36 * load,
+            sm_mhz=500 if braked else 1980,
+            throttles=["hardware-slowdown", "power-brake"] if braked else [],
+            pcie_generation=node.platform.host_link.pcie_generation,
+            pcie_width=node.platform.host_link.pcie_width,
+        )
+
+    def watch(self) -> None:
+        self._reported = len(list(_xids(self._node, self._index)))
+
+    def samples(self) -> list[Sample]:
+        before, self._sampled = self._sampled, self._node.read(self._index, Gauge.LOADED)
+        return [self._sample((before + self._sampled) / 2, load=1.0)] if self._sampled > before else []
+
+    def xids(self) -> list[int]:
+        codes = [code for code, _ in _xids(self._node, self._index)][self._reported :]
+        self._reported += len(codes)
+        return codes
+
+
+class _System:
+    def __init__(self, node: VirtualNode) -> None:
+        self._node = node
+        self._logged: set[tuple[int, int]] = set()
+        self.claimed: set[str] = set()
+        self.offlined: set[int] = set()
+
+    def snapshot(self) -> HostSnapshot:
+        node, nics = self._node, self._node.platform.nics
+        return HostSnapshot(
+            hostname=node.spec.name,
+            boot_id=str(uuid.UUID(int=node.chance("boot").getrandbits(128))),
+            uptime=UPTIME + max(node.read(index, Gauge.LOADED) for index in (None, *range(node.spec.gpus))),
+            pci_gpus=[
+                PciGpu(pci=gpu.pci or "", driver="nvidia", responding=not node.struck("gpu-lost", index))
+                for index, gpu in enumerate(node.identities)
+            ],
+            nics=[
+                Nic(name=f"mlx5_{port}", active=True, rate=nics.rate) for port in range(nics.per_node or 0)
+            ],
+            edac=[MemoryModule(name="mc0", corrected=int(node.read(None, Gauge.CORRECTED)), uncorrectable=0)],
+            imex_problem="it has no IMEX channel. Create one, and start nvidia-imex."
+            if node.faults("no-imex")
+            else None,
+        )
+
+    def kernel_log(self) -> Iterator[str]:
+        node = self._node
+        for index, gpu in enumerate(node.identities):
+            for code, text in _xids(node, index):
+                if (index, code) not in self._logged:
+                    self._logged.add((index, code))
+                    stamp = int((UPTIME + node.read(index, Gauge.LOADED)) * 1e6)
+                    yield f"4,{len(self._logged)},{stamp},-;NVRM: Xid (PCI:{(gpu.pci or '')[:-2]}): {code}, {text}"
+
+    def claim(self, names: Iterable[str]) -> None:
+        """Each run builds its own virtual node, so there is never another holder."""
+        self.claimed.update(names)
+
+    def offline_page(self, physical: int) -> None:
+        self.offlined.add(physical)

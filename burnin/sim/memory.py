@@ -1,0 +1,94 @@
+"""A virtual region: a nominal size that sets the clock, over a small real buffer that is verified."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from burnin.model.machine import KEPT_MISMATCHES, Mismatch, Outcome
+from burnin.model.patterns import MODULUS, MOVE_WORDS, Fill, Motion, Step
+from burnin.model.units import GIB, KIB
+from burnin.sim.faults import Fault
+
+Words = NDArray[np.uint64]
+
+BACKED_WORDS = 256 * KIB // 8
+PHYSICAL_BASE = 4 * GIB
+
+
+@lru_cache(maxsize=64)
+def _index(count: int, extra: tuple[int, ...]) -> Words:
+    return np.concatenate([np.arange(count, dtype=np.uint64), np.array(extra, dtype=np.uint64)])
+
+
+@lru_cache(maxsize=256)
+def words_of(fill: Fill, count: int, extra: tuple[int, ...] = ()) -> Words:
+    """Shared between callers, who must not write to it."""
+    return fill.words(_index(count, extra))
+
+
+def compare(seconds: float, actual: Words, expected: Words, index: Words | None = None) -> Outcome:
+    if actual.tobytes() == expected.tobytes() if actual.size < KIB else not (actual != expected).any():
+        return Outcome(seconds)
+    wrong = np.flatnonzero(actual != expected)
+    kept = [
+        Mismatch(
+            offset=8 * int(at if index is None else index[at]),
+            expected=int(expected[at]),
+            actual=int(actual[at]),
+            reread=int(actual[at]),
+        )
+        for at in wrong[:KEPT_MISMATCHES]
+    ]
+    return Outcome(seconds, len(wrong), kept)
+
+
+class VirtualRegion:
+    """Backs the first 256 KiB, and each word with a fault beyond them."""
+
+    def __init__(
+        self, size: int, stuck: Sequence[Fault], work: Callable[[int, range | None, bool], float], host: bool
+    ) -> None:
+        """`work` takes the bytes moved, the window and whether it was read, and returns the seconds."""
+        self.size, self._work, self._host = size, work, host
+        faults = [fault for fault in stuck if fault.offset < size]
+        self._count = min(size // 8, BACKED_WORDS)
+        self._extra = tuple(
+            sorted({fault.offset // 8 for fault in faults if fault.offset // 8 >= self._count})
+        )
+        self._index = _index(self._count, self._extra)
+        self._cells = np.zeros_like(self._index)
+        self._stuck = [(self._position(fault.offset), np.uint64(1 << fault.bit)) for fault in faults]
+
+    def _position(self, offset: int) -> int:
+        return int(self._index.searchsorted(np.uint64(offset // 8)))
+
+    def run(self, step: Step, window: range | None = None) -> Outcome:
+        span = slice(self._position(window.start), self._position(window.stop)) if window else slice(None)
+        seconds = self._work(
+            step.traffic(len(window) if window else self.size), window, step.expect is not None
+        )
+        outcome, cells = Outcome(seconds), self._cells[span]
+        if step.expect:
+            outcome = compare(
+                seconds, cells, words_of(step.expect, self._count, self._extra)[span], self._index[span]
+            )
+        if step.motion is Motion.SWAP:
+            blocks = cells[: self._count - self._count % (2 * MOVE_WORDS)].reshape(-1, 2, MOVE_WORDS)
+            blocks[:] = blocks[:, ::-1].copy()
+        elif step.write:
+            spared = step.motion is Motion.SPARE
+            where = self._index[span] % np.uint64(MODULUS) != step.write.key if spared else True
+            np.copyto(cells, words_of(step.write, self._count, self._extra)[span], where=where)
+        for position, bit in self._stuck:
+            self._cells[position] |= bit
+        for mismatch in outcome.mismatches:
+            mismatch.physical = self.physical(mismatch.offset)
+        return outcome
+
+    def physical(self, offset: int) -> int | None:
+        return PHYSICAL_BASE + offset if self._host else None
+
+    def close(self) -> None:
+        self._cells = self._cells[:0]

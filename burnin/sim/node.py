@@ -1,0 +1,145 @@
+"""A virtual node: what it is made of, its faults, and the state that its workers share."""
+
+import random
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+from burnin.model.base import Model
+from burnin.model.platform import Platform
+from burnin.model.snapshot import GpuIdentity
+from burnin.model.units import GB, GIB, MIB
+from burnin.sim.faults import KEYS, LETHAL, Fault
+
+HOST_MEMORY = 900 * GIB
+UPTIME = 500_000.0
+BOARD_SWITCHES = 4
+
+
+class SimulatedNode(Model):
+    """Enough to build the same node in any process."""
+
+    name: str
+    platform: Platform
+    domain: str
+    position: int  # in its domain
+    faults: list[Fault]  # of the whole domain
+    seed: int
+    tick: float  # the least virtual time that a memory pass takes, so that a long run needs few
+
+    @property
+    def gpus(self) -> int:
+        return self.platform.gpu.per_node or 0
+
+    @property
+    def state_bytes(self) -> int:
+        return 8 * len(Gauge) * (self.gpus + 1)
+
+    @property
+    def needs_processes(self) -> bool:
+        return any(fault.kind in LETHAL and fault.node == self.name for fault in self.faults)
+
+    @property
+    def down(self) -> bool:
+        return any(fault.kind == "node-down" and fault.node == self.name for fault in self.faults)
+
+
+class Gauge(IntEnum):
+    LOADED = 0  # seconds under load
+    RECEIVED = 1  # bytes over NVLink
+    CORRECTED = 2
+    UNCORRECTABLE = 3
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Of healthy parts, in bytes or operations a second. Assumptions, set well above the floors."""
+
+    hbm: float
+    host_link: float
+    peer: float
+    all_reduce: float
+    gemm: float
+    host: float = 600 * GB
+
+
+class VirtualNode:
+    def __init__(self, spec: SimulatedNode, state: memoryview) -> None:
+        self.spec, self.platform = spec, spec.platform
+        self._gauges = state.cast("d")
+        floors = spec.platform.floors
+        self.link_count = spec.platform.nvlink.links or 0
+        self.link_speed = spec.platform.nvlink.speed or 53.125
+        self.memory = int((spec.platform.gpu.memory_mib or 288 * 1024) * MIB)
+        peer = self.link_count * self.link_speed * 0.82 or 50
+        self.rates = Rates(
+            hbm=(floors.hbm or 8000) * 1.5 * GB,
+            host_link=(floors.host_link or 200) * 1.4 * GB,
+            peer=peer * GB,
+            all_reduce=(floors.all_reduce or peer) * 1.4 * GB,
+            gemm=(floors.gemm or 1600) * 1.8e12,
+        )
+        self._own = [fault for fault in spec.faults if fault.node == spec.name]
+
+    def faults(self, kind: str, gpu: int | None = None) -> list[Fault]:
+        return [
+            fault
+            for fault in self._own
+            if fault.kind == kind and ("gpu" not in KEYS[kind] or fault.gpu == gpu)
+        ]
+
+    def struck(self, kind: str, gpu: int) -> bool:
+        """Whether such a fault has set in by now."""
+        loaded = self.read(gpu, Gauge.LOADED) > 0
+        return any(fault.when == "start" or loaded for fault in self.faults(kind, gpu))
+
+    def read(self, gpu: int | None, gauge: Gauge) -> float:
+        """The host's gauges are those of GPU None."""
+        return self._gauges[self._slot(gpu, gauge)]
+
+    def add(self, gpu: int | None, gauge: Gauge, amount: float) -> None:
+        self._gauges[self._slot(gpu, gauge)] += amount
+
+    @staticmethod
+    def _slot(gpu: int | None, gauge: Gauge) -> int:
+        return (0 if gpu is None else gpu + 1) * len(Gauge) + gauge
+
+    def chance(self, *about: object) -> random.Random:
+        """What varies from run to run."""
+        return random.Random(repr((self.spec.seed, self.spec.name, about)))
+
+    def nature(self, *about: object) -> random.Random:
+        """What a part keeps from run to run."""
+        return random.Random(repr((self.platform.name, self.spec.name, about)))
+
+    def noise(self, spread: float, *about: object) -> Callable[[], float]:
+        chance = self.chance(*about)
+        return lambda: chance.gauss(1, spread)
+
+    @cached_property
+    def identities(self) -> list[GpuIdentity]:
+        return [self._identity(index) for index in range(self.spec.gpus)]
+
+    def _identity(self, index: int) -> GpuIdentity:
+        tray, position = self.platform.spans_nodes, self.spec.position
+        drifted = bool(self.faults("firmware-drift")) and index == 0
+        return GpuIdentity(
+            index=index,
+            uuid=f"GPU-{uuid.UUID(int=self.nature(index).getrandbits(128))}",
+            pci=f"{8 + index % 2 + 16 * (index // 2):04x}:06:00.0"
+            if tray
+            else f"0000:{0x19 + index * 3:02x}:00.0",
+            name=f"NVIDIA {self.platform.gpu.name or 'GPU'} (simulated)",
+            serial=str(self.nature("board", index // 2 if tray else index).randrange(10**12, 2 * 10**12)),
+            vbios="97.00.01.00.01" if drifted else self.platform.firmware.vbios or "97.10.4A.00.1A",
+            chassis=str(random.Random(self.spec.domain).randrange(10**12, 2 * 10**12)) if tray else None,
+            slot=position + (1 if position < 10 else 10) if tray else None,
+            tray=position if tray else None,
+            module=(index ^ 1) + 1,
+        )
+
+    def switch_of(self, gpu: int, link: int) -> int:
+        """A rack wires every GPU alike. On a board, the link numbers differ from GPU to GPU."""
+        return link if self.platform.spans_nodes else (link + gpu * 5) % self.link_count % BOARD_SWITCHES
