@@ -9,6 +9,8 @@ constexpr u64 LANES = 32;
 constexpr u64 ROW_WORDS = 2 * LANES;
 constexpr u64 TILE_WORDS = DEPTH * ROW_WORDS;
 
+constexpr u64 MOVE_WORDS = 4096;  // as in burnin/model/patterns.py
+
 #define EACH_ROW _Pragma("unroll") for (int row = 0; row < DEPTH; ++row)
 
 struct Batch {
@@ -61,17 +63,18 @@ INLINE void store_sparing(u64* at, u64 index, const Batch& batch, u64 spared) {
     }
 }
 
-// Reports the wrong words of `actual`, and puts them right.
-INLINE void mend_batch(Tally& tally, const u64* at, u64 index, const Batch& expected, Batch& actual) {
+// Reports the wrong words of `actual`, puts them right there, and says whether it had any.
+INLINE bool mend_batch(Tally& tally, const u64* at, u64 index, const Batch& expected, Batch& actual) {
     u64 difference = 0;
     EACH_ROW difference |= (actual.rows[row].low ^ expected.rows[row].low) | (actual.rows[row].high ^ expected.rows[row].high);
-    if (difference == 0) return;
+    if (difference == 0) return false;
     EACH_ROW {
         u64 low = row * ROW_WORDS, high = low + 1;
         tally.compare(at + low, index + low, expected.rows[row].low, actual.rows[row].low);
         tally.compare(at + high, index + high, expected.rows[row].high, actual.rows[row].high);
     }
     actual = expected;
+    return true;
 }
 
 template <bool COMPARES, bool WRITES, bool SPARES>
@@ -86,16 +89,19 @@ INLINE void march(u64* data, u64 first, u64 count, Fill expect, Fill write, bool
         u64 slot = down ? slots - 1 - turn : turn;
         if (slot < tiles * LANES) {
             u64 word = head + slot_start(slot), index = first + word;
+            bool wrong = false;
             if (COMPARES) {
                 Batch actual = load_batch(data + word);
-                mend_batch(tally, data + word, index, fill_batch(expect, index), actual);
+                wrong = mend_batch(tally, data + word, index, fill_batch(expect, index), actual);
             }
-            if (SPARES) store_sparing(data + word, index, fill_batch(write, index), write.key);
+            if (SPARES && !wrong) store_sparing(data + word, index, fill_batch(write, index), write.key);
             else if (WRITES) store_batch(data + word, fill_batch(write, index), down);
         } else if (u64 rank = slot - tiles * LANES; rank < loose) {
             u64 word = rank < head ? 0 : tiles * TILE_WORDS + rank, index = first + word;
-            if (COMPARES) tally.compare(data + word, index, fill_word(expect, index), load_word(data + word));
-            if (WRITES && !(SPARES && index % MODULUS == write.key)) store_word(data + word, fill_word(write, index));
+            u64 expected = fill_word(expect, index), actual = COMPARES ? load_word(data + word) : expected;
+            tally.compare(data + word, index, expected, actual);
+            bool spared = SPARES && index % MODULUS == write.key && actual == expected;
+            if (WRITES && !spared) store_word(data + word, fill_word(write, index));
         }
     }
     tally.submit();

@@ -59,7 +59,7 @@ def pass_launch(step: Step, address: int, first: int, count: int, log: int) -> L
     swaps = step.motion is Motion.SWAP
     if swaps and (first % (2 * MOVE_WORDS) or address % 16):
         raise ValueError(f"a swap cannot start at word {first}, address {address:#x}")
-    expect, write = step.expect or Fill(Shape.SOLID), step.write or Fill(Shape.SOLID)
+    expect, write = step.expect or step.moves or Fill(Shape.SOLID), step.write or Fill(Shape.SOLID)
     arguments: tuple[np.generic, ...] = (
         *map(np.uint64, (address, first, count)),
         np.uint32(expect.shape),
@@ -78,8 +78,8 @@ def pass_launch(step: Step, address: int, first: int, count: int, log: int) -> L
 
 def _kernel(step: Step) -> str:
     match step.motion, bool(step.expect), bool(step.write):
-        case Motion.SWAP, compares, False:
-            return "memory_verify_swap" if compares else "memory_swap"
+        case Motion.SWAP, False, False:
+            return "memory_verify_swap" if step.moves else "memory_swap"
         case Motion.SPARE, True, True:
             return "memory_spare"
         case Motion.UP | Motion.DOWN, True, writes:

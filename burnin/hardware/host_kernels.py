@@ -141,9 +141,10 @@ def _march_masked(
     for index in range(start, stop, LANES):
         prefetch(base + 8 * (index + _AHEAD_WORDS))
         live = counting(1) + (index - stop)
+        errors = load_word(log)
         if expect[0] != _ABSENT:
             _verified(base, index, live, expect, log)
-        if spared != _ABSENT:
+        if spared != _ABSENT and load_word(log) == errors:  # left wrong, a word would be counted twice
             live = live & _words((_MODULO, spared, -1, 0), index)
         if write[0] != _ABSENT:
             store_lanes(base + 8 * index, live, _words(write, index))
@@ -214,7 +215,7 @@ def _packed(fill: Fill | None) -> _Fill:
 
 def run_span(step: Step, base: int, words: range, log: Log) -> None:
     """`step` over some words of the region at address `base`. A SWAP's start on a multiple of BLOCK_WORDS."""
-    expect, write = _packed(step.expect), _packed(step.write)
+    expect, write = _packed(step.expect or step.moves), _packed(step.write)
     rest = expect, write, log.address
     start = min(words.start + -words.start % LANES, words.stop)
     stop = words.stop - (words.stop - start) % LANES

@@ -29,6 +29,8 @@ def host_nodes(root: Path, reclaim: bool) -> list[Node]:
 
     `reclaim` counts clean page cache as room.
     """
+    if not _node_folders(root):
+        return [Node(None, frozenset(), total_room(root))]
     reserves = _reserves(root)
     nodes = []
     for number, cpus, amounts in _allowed_nodes(root):
@@ -37,14 +39,18 @@ def host_nodes(root: Path, reclaim: bool) -> list[Node]:
             busy = sum(amounts.get(name, 0) for name in ("Dirty", "Writeback", "Mapped"))
             room = amounts.get("MemFree", 0) - reserves.get(number, 0) + reclaim * max(0, cached - busy)
             nodes.append(Node(number, cpus, _with_headroom(room)))
-    if not (root / "sys/devices/system/node").is_dir():
-        return [Node(None, frozenset(), total_room(root))]
     return nodes
 
 
 def has_device_memory(root: Path) -> bool:
     """Whether memory that is not bound could land on a node with no CPUs."""
     return any(not cpus for _, cpus, _ in _allowed_nodes(root))
+
+
+def installed(root: Path) -> int:
+    """Bytes of host memory, whether or not we may use them."""
+    folders = [folder for folder in _node_folders(root) if read_text(folder / "cpulist")] or [root / "proc"]
+    return sum(read_amounts(folder / "meminfo").get("MemTotal", 0) for folder in folders)
 
 
 def total_room(root: Path) -> int:
@@ -59,9 +65,13 @@ def _with_headroom(room: int) -> int:
     return max(0, int(room * (1 - HEADROOM_SHARE)) - HEADROOM_BYTES)
 
 
+def _node_folders(root: Path) -> list[Path]:
+    return numbered(root / "sys/devices/system/node", "node[0-9]*")
+
+
 def _allowed_nodes(root: Path) -> Iterator[tuple[int, frozenset[int], dict[str, int]]]:
     allowed = re.search(r"Mems_allowed_list:\s*(\S+)", read_text(root / "proc/self/status") or "")
-    for folder in numbered(root / "sys/devices/system/node", "node[0-9]*"):
+    for folder in _node_folders(root):
         number, amounts = int(folder.name.removeprefix("node")), read_amounts(folder / "meminfo")
         if amounts.get("MemTotal") and (not allowed or number in parse_list(allowed[1])):
             yield number, frozenset(parse_list(read_text(folder / "cpulist") or "")), amounts

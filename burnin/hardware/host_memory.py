@@ -9,7 +9,7 @@ from pathlib import Path
 
 from burnin.hardware.host_crew import Crew, seats
 from burnin.hardware.host_kernels import BLOCK_WORDS, Log, evict_span, run_span, touch_pages
-from burnin.hardware.host_limits import Node, has_device_memory, host_nodes, total_room
+from burnin.hardware.host_limits import Node, has_device_memory, host_nodes, installed, total_room
 from burnin.hardware.host_pages import HUGE_PAGE, PAGE, Mapping, can_bind
 from burnin.model.errors import UnavailableError
 from burnin.model.machine import KEPT_MISMATCHES, Clock, Outcome
@@ -30,6 +30,9 @@ class HostMemory:
 
     def free(self) -> int:
         return self._room(self._nodes()[0])
+
+    def total(self) -> int:
+        return installed(self._root)
 
     def allocate(self, size: int) -> "HostRegion":
         nodes, bound = self._nodes()
@@ -91,7 +94,7 @@ class HostRegion:
 
     def run(self, step: Step, window: range | None = None) -> Outcome:
         words = self._words(step, window)
-        if self._blank and step.expect is None:
+        if self._blank and step.write and not step.expect:
             # New memory holds zeros, so even the first pass overwrites no word unchecked.
             step = replace(step, expect=Fill(Shape.SOLID))
         self._blank &= step.write is None
@@ -108,8 +111,11 @@ class HostRegion:
             evict_span(self.address + window.start, self.address + window.stop)
         kept = sorted((found for log in logs for found in log.mismatches()), key=lambda found: found.offset)
         for found in kept[:KEPT_MISMATCHES]:
-            found.physical = self._mapping.physical(found.offset, self._root)
+            found.physical = self.physical(found.offset)
         return Outcome(seconds, sum(log.errors for log in logs), kept[:KEPT_MISMATCHES])
+
+    def physical(self, offset: int) -> int | None:
+        return self._mapping.physical(offset, self._root)
 
     def close(self) -> None:
         self._crew.close()

@@ -20,7 +20,7 @@ MOVE_WORDS = 4096
 
 class Shape(IntEnum):
     SOLID = 0
-    CHECKERBOARD = 1
+    CHECKERBOARD = 1  # runs of 2**key words alternate
     WALKING = 2
     ADDRESS = 3
     RANDOM = 4
@@ -34,7 +34,7 @@ class Fill:
     shape: Shape
     key: int = 0
     mask: int = 0
-    twist: int = 0  # XORed into the index: MOVE_WORDS after one SWAP. Only the next SWAP expects that.
+    twist: int = 0  # XORed into the index: MOVE_WORDS between two SWAPs. Only `Step.moves` may have one.
 
     def __invert__(self) -> "Fill":
         return replace(self, mask=self.mask ^ ONES)
@@ -66,9 +66,9 @@ class Motion(Enum):
     UP = auto()
     DOWN = auto()
     # As UP, but words whose index is `write.key` modulo MODULUS are compared and not written.
+    # `write` has for them what they hold, so a kernel may write them to mend a wrong word.
     SPARE = auto()
-    # Exchange the halves of each whole block of 2 * MOVE_WORDS words, as read. Given `expect`, it
-    # compares too, and moves the right value of a wrong word, so no error shows at a healthy address.
+    # Exchange the halves of each whole block of 2 * MOVE_WORDS words, as read. It has no `expect`.
     SWAP = auto()
 
 
@@ -81,6 +81,9 @@ class Step:
     write: Fill | None
     motion: Motion = Motion.UP
     dwell: float = 0.0
+    # What a SWAP's blocks hold. Given that, it reports a wrong word where it lies and moves the right
+    # one, so that the error does not show later at a healthy address.
+    moves: Fill | None = None
 
     @property
     def streaming(self) -> bool:
@@ -113,21 +116,26 @@ def cycle(patterns: Sequence[Pattern], seed: int, number: int, dwell: float, hel
     """
     steps = []
     for pattern in patterns:
-        for write, motion, waits in _passes(pattern, derive(seed, number), number):
-            steps.append(Step(pattern, held if write else None, write, motion, dwell if waits else 0.0))
-            held = write or held
+        for fill, motion, waits in _passes(pattern, derive(seed, number), number):
+            if motion is Motion.SWAP:
+                steps.append(Step(pattern, None, None, motion, moves=fill))
+            else:
+                steps.append(Step(pattern, held, fill, motion, dwell if waits else 0.0))
+                held = fill
     return steps
 
 
-def _passes(pattern: Pattern, key: int, number: int) -> Iterator[tuple[Fill | None, Motion, bool]]:
+def _passes(pattern: Pattern, key: int, number: int) -> Iterator[tuple[Fill, Motion, bool]]:
+    """What each pass writes or moves, how, and whether a dwell comes before it."""
     up, down = Motion.UP, Motion.DOWN
     fill = {
         "address": Fill(Shape.ADDRESS, mask=key),
         "solid": Fill(Shape.SOLID),
-        "checkerboard": Fill(Shape.CHECKERBOARD, mask=0x5555555555555555),
+        # The squares grow from cycle to cycle, so cells that are written together come to differ.
+        "checkerboard": Fill(Shape.CHECKERBOARD, number % 8, ONES // (2**2 ** (number % 6) + 1)),
         "walking": Fill(Shape.WALKING, number % 64),
         "random": random_fill(key),
-        "modulo": Fill(Shape.MODULO, number % MODULUS, key),
+        "modulo": Fill(Shape.SOLID, mask=key),
         "block-move": random_fill(key, 1),
         "bit-fade": Fill(Shape.SOLID),
     }[pattern]
@@ -140,8 +148,11 @@ def _passes(pattern: Pattern, key: int, number: int) -> Iterator[tuple[Fill | No
         case "address":
             yield ~fill, down, False
         case "modulo":
-            yield from ((fill, Motion.SPARE, False), (fill, up, False))
+            # All words flip but the spared ones, so no write of theirs can hide a disturbance.
+            flipped = ~Fill(Shape.MODULO, number % MODULUS, key)
+            yield from ((flipped, Motion.SPARE, False), (~flipped, up, False))
         case "block-move":
-            yield from ((None, Motion.SWAP, False), (None, Motion.SWAP, False), (~fill, up, False))
+            swapped = replace(fill, twist=MOVE_WORDS)
+            yield from ((fill, Motion.SWAP, False), (swapped, Motion.SWAP, False), (~fill, up, False))
         case "bit-fade":
             yield from ((~fill, up, True), (fill, up, True))
