@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from burnin.hardware.cuda_device import INSTALL, Device
+from burnin.hardware.cuda_device import Device
 from burnin.hardware.cuda_lane import Lane
+from burnin.hardware.machine import INSTALL
 from burnin.model.errors import UnavailableError
 from burnin.model.machine import Outcome
 from burnin.model.patterns import derive

@@ -11,6 +11,7 @@ from cuda.bindings import driver
 from cupy.cuda import runtime
 
 from burnin.hardware.cuda_passes import MEMORY_KERNELS, NVRTC_OPTIONS, kernel_source
+from burnin.hardware.machine import INSTALL
 from burnin.model.errors import UnavailableError
 from burnin.model.machine import Clock
 from burnin.model.units import format_bytes
@@ -20,7 +21,6 @@ KERNELS = {
     "answers.cu": ("gemm_input", "gemm_answer", "gemm_check", "sum_input", "sum_check"),
     "timing.cu": ("hold",),
 }
-INSTALL = "install burnin[cuda13] for driver 580 or later, or burnin[cuda12] for an older one"
 
 # The runtime and the driver number their errors alike.
 OUT_OF_MEMORY = 2

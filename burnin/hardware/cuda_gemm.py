@@ -6,8 +6,9 @@ import numpy as np
 from cupy.cuda import runtime
 from numpy.typing import NDArray
 
-from burnin.hardware.cuda_device import INSTALL, Device
+from burnin.hardware.cuda_device import Device
 from burnin.hardware.cuda_lane import Lane
+from burnin.hardware.machine import INSTALL
 from burnin.model.errors import UnavailableError
 from burnin.model.machine import Outcome
 from burnin.model.patterns import Fill, derive, random_fill

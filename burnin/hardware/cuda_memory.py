@@ -48,6 +48,8 @@ class HbmRegion:
             self._cleanup = cleanup.pop_all()
 
     def run(self, step: Step, window: range | None = None) -> Outcome:
+        if not self.chunks:
+            raise ValueError("the region is closed")
         if window is not None and step.motion is Motion.SWAP:
             raise ValueError("a swap takes no window")
         start, stop = (0, self.size) if window is None else (window.start, window.stop)
@@ -66,7 +68,7 @@ class HbmRegion:
         return self._lane.pass_outcome(step)
 
     def close(self) -> None:
-        self.chunks, self.size = [], 0
+        self.chunks = []
         self._device.use()
         self._cleanup.close()
 

@@ -4,6 +4,8 @@ from burnin.model.errors import UnavailableError
 from burnin.model.machine import Clock, Gpu, Memory, Monitor, System
 from burnin.model.snapshot import DriverSnapshot
 
+INSTALL = "install burnin[cuda13] for driver 580 or later, or burnin[cuda12] for an older one"
+
 
 class RealMachine:
     def __init__(self, clock: Clock) -> None:
@@ -36,10 +38,8 @@ class RealMachine:
         try:
             from burnin.hardware.cuda_gpu import CudaGpu
         except ImportError as error:
-            raise UnavailableError(
-                f"CuPy cannot be loaded ({' '.join(str(error).split())[:200]}): install burnin[cuda13] for "
-                "driver 580 or later, or burnin[cuda12] for an older one"
-            ) from None
+            reason = " ".join(str(error).split())[:200]
+            raise UnavailableError(f"CuPy cannot be loaded ({reason}): {INSTALL}") from None
         except OSError as error:  # CuPy makes its cache folder as it is imported
             raise UnavailableError(
                 f"CuPy cannot start ({error}): set CUPY_CACHE_DIR to a writable folder"

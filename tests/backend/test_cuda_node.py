@@ -93,8 +93,9 @@ def test_a_window_outside_the_region_is_refused(gpu, window):
 def test_a_closed_region_passes_nothing(gpu):
     region = gpu.allocate(4096)
     region.close()
-    with pytest.raises(ValueError, match="region of 0"):
+    with pytest.raises(ValueError, match="closed"):
         region.run(VERIFY)
+    assert region.size == 4096
 
 
 @pytest.mark.parametrize("kernel", ["memory_verify", "memory_update", "memory_spare", "memory_verify_swap"])

@@ -70,7 +70,7 @@ class RawKernel:
             with self._module.faulty(*_faults(stream.gpu, address, remote)):
                 self._module.launch(name, grid, block, args)
 
-        stream.enqueue(name, work, seconds, touches)
+        stream.enqueue(name, work, seconds / stream.gpu.kernel_speed, touches)
 
 
 def _faults(gpu, address, remote):

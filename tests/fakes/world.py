@@ -49,6 +49,7 @@ class Gpu:
     )  # kernels, "copy", "gemm" or "all-reduce" that silently do nothing
     crashes: dict = field(default_factory=dict)  # the same names: the sticky error that they cause
     refuses: dict = field(default_factory=dict)  # a runtime or driver function: its status
+    kernel_speed: float = 1.0
     peers: str | None = "nvlink"  # or "pcie"
 
     @property

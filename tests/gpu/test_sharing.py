@@ -42,5 +42,9 @@ def test_each_transfer_from_another_process_is_verified(gpu, offer, method):
 
 
 def test_one_rank_sums_its_own_numbers(identity, gpu):
+    from cupy.cuda import nccl
+
+    if not nccl.available:
+        pytest.skip("NCCL is not installed")
     outcomes = peer.all_reduce(identity.uuid, gpu.collective_id(), 0, 1, SIZE, seeds=[1, 1, 2])
     assert [(outcome.errors, outcome.seconds > 0) for outcome in outcomes] == [(0, True)] * 3
