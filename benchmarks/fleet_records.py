@@ -158,6 +158,10 @@ def write_sweep(root: Path, racks: range, week: int = 0) -> None:
             "id": f"{rng.getrandbits(64):016x}",
             "verdict": "pass" if len(good) == len(gpus) else "fail",
             "gpus": gpus,
+            "checks": [
+                {"name": check, "verdict": min(n["checks"][at]["verdict"] for n in nodes), "seconds": seconds}
+                for at, (check, (seconds, _)) in enumerate(CHECKS.items())
+            ],
             "findings": [finding for node in nodes for finding in node["findings"]],
             "nodes": [{"node": n["node"], "verdict": n["verdict"], "record": n["id"]} for n in nodes],
             "slice": {"size": 64, "usable": len(good) >= 64, "gpus": good[:64], "spares": good[64:]},

@@ -2,24 +2,14 @@ from pathlib import Path
 
 import click
 
-from burnin.cli.options import DURATION, json_option, print_json, results_option
-
-simulated_option = click.option(
-    "--simulated", is_flag=True, help="Count the simulated records instead of the real ones."
-)
-stale_option = click.option(
-    "--stale-after",
-    type=DURATION,
-    default="14d",
-    show_default=True,
-    help="List the nodes with no complete run under load for this long.",
-)
+from burnin.cli.fleet_shared import stale_option
+from burnin.cli.options import json_option, print_json
+from burnin.cli.table_options import store_options
 
 
 @click.command("summary")
-@simulated_option
 @stale_option
-@results_option
+@store_options
 @json_option
 def command(simulated: bool, stale_after: float, results: Path, as_json: bool) -> None:
     """Verdicts, yield, outliers and firmware over the store.

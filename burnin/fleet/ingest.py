@@ -99,7 +99,7 @@ TABLES = {
         """SELECT record, check_name, m.name, m.value, m.unit, m.part.kind, m.part.gpu, m.part.uuid
         FROM (SELECT record, c.name AS check_name, unnest(c.measurements) AS m
             FROM (SELECT _record AS record, unnest(checks) AS c FROM batch))""",
-        "name NOT NULL AND value NOT NULL AND kind NOT NULL",
+        f"name NOT NULL AND value NOT NULL AND unit NOT NULL AND {_among('kind', get_args(PartKind))}",
     ),
     "findings": (
         """SELECT record, f.severity, f.code, f.action, f.message,

@@ -56,7 +56,7 @@ def open_findings(index: Index) -> list[Row]:
     rows = zoned_rows(
         index,
         """SELECT severity, code, action, part, rack, message, check_name AS "check", seconds, command,
-            affected AS affected_parts, since, last_seen
+            len(affected) AS affected_parts, since, last_seen
         FROM open_findings ORDER BY rack, node, part, code""",
     )
     rows.sort(key=lambda row: (Severity(row["severity"]).rank, -Action(row["action"]).rank))

@@ -253,7 +253,7 @@ FROM of_runs FULL JOIN of_nodes USING (rack) LEFT JOIN of_findings USING (rack) 
 
 -- One row for each part and code: its worst and latest finding, with the longest run that found it.
 CREATE TEMP TABLE open_findings AS
-SELECT complaint, record, severity, code, action, message, check_name, evidence, len(affected) AS affected,
+SELECT complaint, record, severity, code, action, message, check_name, evidence, affected,
     if(device IS NULL, part,
         struct_update(part, node := d.node, gpu := d.gpu, pci := d.pci, uuid := d.uuid)) AS part,
     device, node_now AS node, coalesce(homes.rack, j.rack) AS rack, j.time AS last_seen,
