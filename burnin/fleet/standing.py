@@ -2,7 +2,8 @@
 
 A failure stands until a later, finished run passes the same check on that part, at least as long and as
 wide, or until another GPU takes its place. A warning or an incomplete check stands until that check is
-next measured. `standing.sql` holds the rules, and adds these tables to the index:
+next measured, under load if it was found under load. `standing.sql` holds the rules,
+and adds these tables to the index:
 
 fleet_gpus     device (the UUID, or NODE/PCI), node, rack, gpu, uuid, pci, name, vbios, driver, platform,
                verdict, record (its latest)

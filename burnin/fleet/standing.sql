@@ -63,7 +63,7 @@ FROM gpus JOIN runs ON gpus.record = runs.record AND (runs.kind <> 'rack' OR gpu
 CREATE TEMP MACRO occupant(of_node, at_pci, at_index, moment) AS (
     SELECT first(known.uuid ORDER BY known.time > moment, abs(epoch(known.time - moment)))
     FROM listed_gpus known
-    WHERE known.node = of_node AND known.uuid NOT NULL
+    WHERE known.node = of_node AND of_node <> 'unnamed' AND known.uuid NOT NULL
         AND if(at_pci IS NULL, known.gpu = at_index, known.pci = at_pci)
 );
 
@@ -143,7 +143,7 @@ WHERE record IN (SELECT record FROM candidates UNION SELECT record FROM retests)
 
 -- `health` watches the whole run, so it is as long as all the run's load.
 CREATE TEMP VIEW timed_checks AS
-SELECT checks.*, if(name = 'health', load, seconds) AS length FROM checks JOIN loads USING (record);
+SELECT checks.*, load, if(name = 'health', load, seconds) AS length FROM checks JOIN loads USING (record);
 
 -- What a retest must equal. A GPU whose worker died has no width, so that of its neighbours stands in.
 CREATE TEMP TABLE demands AS
@@ -180,6 +180,7 @@ WHERE if(c.device IS NULL, k.verdict <> 'incomplete',
                 WHEN c.device NOT NULL THEN o.gpu = t.gpu AND coalesce(o.link = c.part.link, true)
                 ELSE o.kind = c.part.kind END
     )
+    AND (k.load > 0 OR c.record NOT IN (SELECT record FROM loads WHERE load > 0))
     AND k.length >= coalesce(d.seconds, 0) * 0.999  -- shares of a duration are rounded
     AND coalesce(own.bytes, whole.bytes, 0) >= coalesce(d.bytes, 0) * 0.95  -- free memory varies
     AND coalesce(own.peers, whole.peers, 0) >= coalesce(d.peers, 0)
@@ -254,7 +255,7 @@ FROM of_runs FULL JOIN of_nodes USING (rack) LEFT JOIN of_findings USING (rack) 
 -- One row for each part and code: its worst and latest finding, with the longest run that found it.
 CREATE TEMP TABLE open_findings AS
 SELECT complaint, record, severity, code, action, message, check_name, evidence, affected,
-    if(device IS NULL, part,
+    if(device IS NULL, struct_update(part, node := node_now),
         struct_update(part, node := d.node, gpu := d.gpu, pci := d.pci, uuid := d.uuid)) AS part,
     device, node_now AS node, coalesce(homes.rack, j.rack) AS rack, j.time AS last_seen,
     min(j.time) OVER alike AS since, max(seconds) OVER alike AS seconds,

@@ -105,6 +105,19 @@ def test_lesser_findings_stand_until_their_check_is_measured_again(store, severi
     assert tally(summarize(store), "nodes") == {severity: 1, "pass": 1}
 
 
+def test_a_health_check_does_not_stand_in_for_a_load_that_never_ran(store):
+    save(store, node_run("a", 0, [finding(gpu("a"), "gpu-busy", "health", "incomplete")]))
+    save(store, node_run("a", 1, checks=["health"]))
+    assert tally(summarize(store), "gpus") == {"pass": 1, "incomplete": 1}
+
+
+def test_a_log_with_no_host_name_is_not_held_against_another_dumps_gpu(store):
+    nameless = Part(kind="gpu", pci=gpu(None).pci)
+    save(store, node_run(None, kind="inspect", checks=()))
+    save(store, node_run(None, 1, [finding(nameless)], gpus=[nameless], kind="inspect", checks=()))
+    assert tally(summarize(store), "gpus") == {"pass": 2, "fail": 1}
+
+
 def test_a_nodes_failure_needs_a_retest_of_all_its_gpus(store):
     for node, gpus in [("all", None), ("one", [gpu("one")])]:
         brake = finding(Part(kind="node", node=node), "power-brake", "nvlink", affected=[gpu(node)])
