@@ -13,6 +13,7 @@ from burnin.readers.log_prefix import find_prefix, time_of, uptime_of
 
 INCIDENT_GAP = 60  # seconds of quiet that end an incident
 KEPT_CHARACTERS = 800
+MAX_MESSAGE = 4096  # the kernel writes at most 1024
 
 # Past these, repeats lose their own time and process, and then their device. Every error is still counted.
 TIMED_EVENTS = 10_000
@@ -20,6 +21,7 @@ TIMED_EVENTS_OF_A_KIND = 2_000
 PLACED_EVENTS_OF_A_KIND = 160
 MAX_DEVICES = 128
 
+_MESSAGE_START = re.compile(r"(?=NVRM: |nvidia-nvswitch\d+: |EDAC MC)")
 _REPEATED = re.compile(r"message repeated (\d{1,9}) times")
 
 
@@ -67,8 +69,10 @@ class EventCollector:
 
     def add(self, line: str) -> None:
         if may_matter(line):
-            for found in self._parser.parse(line):
-                self._count(found)
+            run_together = len(line) > MAX_MESSAGE or line.count("Xid (") > 1
+            for piece in _MESSAGE_START.split(line) if run_together else (line,):
+                for found in self._parser.parse(piece[:MAX_MESSAGE]):
+                    self._count(found)
 
     @property
     def uuids(self) -> dict[str, str]:

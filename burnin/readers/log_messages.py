@@ -183,7 +183,7 @@ class MessageParser:
                 self.uuids[_address(match[1])] = "GPU-" + match[2][4:].lower()
         elif match := _PROBED.search(line):
             self._probed = _address(match[1])
-        fell = re.search(r"(?:NVRM:|GPU has|system has) +fallen off the bus", line)
+        fell = re.search(r"(?:NVRM:|has) +fallen off the bus", line)
         named = _NAMED.search(line)
         if (fell and (named or "NVRM" in line or self._probed)) or "RmInitAdapter failed" in line:
             pci = _address(named[1]) if named else self._probed if fell else None

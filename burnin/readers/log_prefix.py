@@ -102,5 +102,5 @@ def from_journal_json(line: str) -> str:
             seconds = int(entry["__REALTIME_TIMESTAMP"]) / 1e6
             tag = "kernel:" if entry.get("_TRANSPORT", "kernel") == "kernel" else "journal[0]:"
             words = [f"{seconds:.6f}", entry.get("_HOSTNAME"), tag, entry["MESSAGE"]]
-            return " ".join(filter(None, words))
+            return " ".join(filter(None, words)).encode(errors="replace").decode()
     return line

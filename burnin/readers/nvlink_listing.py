@@ -149,6 +149,10 @@ class ListingReader:
         if values:
             listing, sizes = self._command[-1], [len(fields) for fields in values.values()]
             listing.errors = {link: found for link in values if (found := _errors(link, values[link]))}
+            if listing.states:  # a list of counters marks only the links that are down
+                listing.states = {
+                    link: LinkSnapshot(link=link, state="active") for link in listing.errors
+                } | listing.states
             self._fields_of_a_link = max(sizes + [self._fields_of_a_link] * (len(self._command) > 1))
             listing.damaged |= last and sizes[-1] < self._fields_of_a_link
 
@@ -163,9 +167,8 @@ class ListingReader:
                 for link in range(max(link for peer in peers for link in peer.states or [0]) + 1):
                     cut = at_end and link > listed
                     listing.damaged |= cut
-                    listing.states.setdefault(
-                        link, LinkSnapshot(link=link, state=None if cut else "inactive")
-                    )
+                    state: LinkState | None = None if cut else "inactive"
+                    listing.states.setdefault(link, LinkSnapshot(link=link, state=state))
             elif at_end and listing.states is None and len(peers) > 1:
                 reach = [max(peer.errors or peer.states or [-1]) for peer in peers]
                 listing.damaged |= reach[-1] < min(reach[:-1])

@@ -27,7 +27,7 @@ class DamagedError(Exception):
 
 
 def saved_lines(path: str) -> Iterator[str]:
-    """With their line ends, and without colours or the NULs that a crash leaves in a log."""
+    """With their line ends, but without colours, a web page's spaces, or the NULs that a crash leaves."""
     try:
         with ExitStack() as stack:
             if path != STDIN and Path(path).stat().st_size > MAX_BYTES:
@@ -52,8 +52,7 @@ def _bounded(text: io.TextIOBase) -> Iterator[str]:
         number += 1
         if size > MAX_BYTES or number > MAX_LINES:
             raise InputError(_TOO_LARGE)
-        if "\0" in line and number > 1:
-            line = line.replace("\0", "")
+        line = line.replace("\0", "").replace("\N{NO-BREAK SPACE}", " ")
         if len(line) == MAX_LINE:
             raise InputError(f"line {number:,} is longer than the limit of 1 MiB")
-        yield _COLOUR.sub("", line.replace("\0", "")) if number == 1 or "\x1b" in line else line
+        yield _COLOUR.sub("", line) if "\x1b" in line else line

@@ -21,7 +21,7 @@ TEXT_START = re.compile(r"\s*=+ ?NVSMI LOG ?=+", re.I)
 _HEADER = re.compile(r"\s*(Timestamp|(?:Driver|KMD|CUDA|CUDA UMD) Version|Attached GPUs)\s*:(.*)", re.I)
 _GPU = re.compile(r"(\s*)GPU ([0-9a-f]{1,8}:[0-9a-f]{1,2}:[0-9a-f]{1,2}\.\d)\s*$", re.I)
 # nvidia-smi does not escape a process's command line.
-_PROCESS_NAME = re.compile(r"<process_name>.{0,8192}?</process_name>")
+_PROCESS_NAME = re.compile(r"<process_name>(?:(?!</?process_name>).)*+</process_name>")
 
 
 @dataclass

@@ -115,7 +115,11 @@ class _Fields:
 
     def texts(self, pattern: str) -> list[str]:
         found = [self._values[path] for path in filter(_compiled(pattern).fullmatch, self._values)]
-        self.unread.update(filter(_FAILED.fullmatch, found))
+        # Containers are refused much that says nothing of health.
+        vital = pattern.startswith(("eccerrors", "remappedrows"))
+        self.unread.update(
+            text for text in filter(_FAILED.fullmatch, found) if vital or "permission" not in text.lower()
+        )
         return [value for value in found if not _ABSENT.fullmatch(value) and not _FAILED.fullmatch(value)]
 
     def text(self, pattern: str) -> str | None:
@@ -217,7 +221,7 @@ def _fabric(fields: _Fields) -> Fabric | None:
 
     state = word("state")
     if state != "completed":  # until then the other fields mean nothing
-        return Fabric(state="in-progress" if "progress" in state else "not-started") if state else None
+        return Fabric(state="not-started" if state == "not started" else "in-progress") if state else None
     summary, setup, cluster = (
         word("health/summary"),
         word("health/incorrectconfiguration"),
@@ -229,7 +233,7 @@ def _fabric(fields: _Fields) -> Fabric | None:
         "no partition assigned": flag("partitionassigned") is False,
     }
     degraded = {
-        "degraded bandwidth": word("health/bandwidth") not in ("", "full"),
+        "degraded bandwidth": word("health/bandwidth") not in ("", "full", *_NO),
         "route recovery in progress": flag("routerecoveryinprogress"),
         "access timeout recovery in progress": flag("accesstimeoutrecovery"),
         "limited capacity": "limited" in summary,

@@ -21,6 +21,9 @@ from burnin.runner.saved_nodes import SavedNode
 
 M = TypeVar("M", bound=Model)
 
+_FOR_LIFE = ("remap_failed", "sram_threshold", "unrepairable")
+_UNTIL_RESET = ("remap_pending", "repair_pending")
+
 
 def _overlay(older: M, newer: M) -> M:
     """What `newer` does not say stays as it was."""
@@ -55,6 +58,11 @@ class _Gpu:
             evidence.observe(snapshot)
         return evidence
 
+    def _lasting(self, step: int) -> tuple[str, ...]:
+        """The flags that a reading cannot clear. Only one that is surely later can show a reset."""
+        before, now = self.readings[max(step - 1, 0)].time, self.readings[step].time
+        return _FOR_LIFE if before and now and now > before else _FOR_LIFE + _UNTIL_RESET
+
     def _snapshots(self) -> Iterator[GpuSnapshot]:
         """Several readings of a kind are a before and an after, as in a live run."""
         readings = [reading.snapshot for reading in self.readings]
@@ -63,7 +71,8 @@ class _Gpu:
         snapshot = GpuSnapshot(identity=self.identity)
         for step in range(max(len(readings), len(states), len(errors), 1)):
             if step < len(readings):
-                snapshot = _overlay(snapshot, readings[step])
+                kept = {flag: True for flag in self._lasting(step) if getattr(snapshot, flag)}
+                snapshot = _overlay(snapshot, readings[step]).model_copy(update=kept)
             links: dict[int, LinkSnapshot] = {}
             for listed in (series[min(step, len(series) - 1)] for series in (states, errors) if series):
                 links |= {number: _overlay(links.get(number, link), link) for number, link in listed.items()}

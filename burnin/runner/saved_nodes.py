@@ -126,5 +126,7 @@ def _label(nodes: list[SavedNode]) -> None:
     for node in nodes:
         if node.name is None:
             path = node.outputs[0].path
+            if len(node.outputs) > 1 and not node.lists_gpus:
+                path += " and other logs"
             used[path] += 1
             node.label = path if used[path] == 1 else f"{path} #{used[path]}"

@@ -1,0 +1,68 @@
+"""Peak memory and time of `burnin inspect` on kernel logs of a million lines.
+
+Each log is piped to a fresh process, whose peak resident size the kernel reports.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+
+LINES = 1_000_000
+HOSTS = 9414  # 523 racks
+LIMIT_MB = 300
+FATAL = "NVRM: Xid (PCI:0000:db:00): 79, pid=1, name=python, GPU has fallen off the bus."
+
+
+def _xid(device: int, code: int, pid: int) -> str:
+    address = f"{device >> 8:04x}:{device & 255:02x}:00"
+    return f"NVRM: Xid (PCI:{address}): {code}, pid={pid}, name=python, Ch {pid:08x}"
+
+
+def _fleet(n: int) -> str:
+    text = _xid(n // HOSTS % 4, 13, n)
+    time = f"2025-01-{1 + n // 86_400:02}T{n // 3600 % 24:02}:{n // 60 % 60:02}:00Z"
+    return f"{time} tray{n % HOSTS} kernel: {text}"
+
+
+LOGS: dict[str, Callable[[int], str]] = {
+    "ordinary lines": lambda n: f"[{n / 100:12.6f}] eth0: renamed from veth{n:x}",
+    "one Xid storm": lambda n: f"[{n / 100:12.6f}] {_xid(0x38, 13, 7)}",
+    "every line its own incident": lambda n: f"[{n * 100:12.6f}] {_xid(n % 8, 13, n)}",
+    "every line its own GPU and code": lambda n: f"[{n * 100:12.6f}] {_xid(n, 1000 + n % 8999, n)}",
+    "Xids on 37,656 GPUs, by host": _fleet,
+}
+
+
+def measure(line: Callable[[int], str]) -> tuple[float, float, bool]:
+    """Peak MB, CPU seconds, and whether the fatal line at the end was found."""
+    with tempfile.TemporaryFile() as output:
+        command = [sys.executable, "-m", "burnin", "inspect", "-", "--json"]
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, text=True)
+        assert child.stdin
+        with child.stdin:
+            child.stdin.writelines(f"{line(n)}\n" for n in range(LINES - 1))
+            child.stdin.write(f"[99999999.000000] {FATAL}\n")
+        usage = os.wait4(child.pid, 0)[2]
+        output.seek(0)
+        found = any(finding["code"] == "gpu-lost" for finding in json.load(output)["findings"])
+    return usage.ru_maxrss * 1024 / 1e6, usage.ru_utime + usage.ru_stime, found
+
+
+def main() -> int:
+    missed = False
+    for name, line in LOGS.items():
+        megabytes, seconds, found = measure(line)
+        missed |= megabytes >= LIMIT_MB or not found
+        print(
+            f"{name:32} {megabytes:4.0f} MB, {megabytes / LIMIT_MB:.2f} of the limit; "
+            f"{seconds:4.1f} s of CPU; fatal line {'found' if found else 'LOST'}",
+            flush=True,
+        )
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
