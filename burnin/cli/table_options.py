@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,9 @@ from burnin.model.errors import InputError
 if TYPE_CHECKING:
     from burnin.fleet.history import History, RackState
     from burnin.readers.table_file import Layout
+
+# These commands solve small matrices, where BLAS threads only wait on each other on a busy machine.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -147,4 +151,6 @@ class Source:
         if len({path.resolve() for path in self.events}) < len(self.events):
             raise InputError("an events table is given twice, which would count its errors twice")
         events = Events.joined([read_events(path, layout, labels) for path in self.events])
+        if not (len(events.time) or devices or end):
+            raise InputError(f"{self}: no events under the header, and no devices table")
         return history(events, devices, seconds(end)), []

@@ -126,7 +126,7 @@ def _snapshots(history: History, record: ErrorRecord, horizon: float) -> _Rows:
 
 def _edges(column: Texts) -> list[float]:
     """A column of many different numbers is a measurement, and is cut into bands of equal size."""
-    values = np.array([number(text) for text in column.values() if text])
+    values = np.array([number(text) for text in column.names])[column.codes[~column.is_one_of("")]]
     if np.isnan(values).any() or len(np.unique(values)) <= MAX_NUMERIC_LEVELS:
         return []
     return sorted(set(np.quantile(values, np.arange(1, BANDS) / BANDS, method="higher").tolist()))
@@ -138,7 +138,7 @@ def _one_hot(column: Texts) -> sparse.csr_array:
 
 
 def _mean_hazard(rows: _Rows) -> float:
-    return float(rows.weight @ rows.failed / (rows.weight @ rows.exposure))
+    return float(rows.weight[rows.failed].sum() / (rows.weight * rows.exposure).sum())
 
 
 def _solve(blocks: list[sparse.csr_array], rows: _Rows) -> tuple[float, list[Floats]]:
@@ -191,6 +191,5 @@ def _most_likely(
         return total, (design.T @ (rows.weight * slope) + ridge * weights) * unit
 
     bounds = optimize.Bounds(lowest / unit, highest / unit)
-    return np.asarray(
-        optimize.minimize(loss, start / unit, jac=True, method="L-BFGS-B", bounds=bounds).x * unit
-    )
+    best = optimize.minimize(loss, start / unit, jac=True, method="L-BFGS-B", bounds=bounds)
+    return np.asarray(best.x * unit)

@@ -18,7 +18,7 @@ from burnin.fleet.history import History
 from burnin.model.base import Model
 from burnin.model.errors import InputError
 from burnin.model.units import DAY, MIB
-from burnin.readers.tables import Floats, Ints, Texts
+from burnin.readers.tables import Floats, Ints, Texts, folded
 
 FORMAT = 1
 MAX_MODEL_BYTES = 64 * MIB
@@ -116,7 +116,7 @@ def levels(column: Texts, edges: Sequence[float]) -> Texts:
 
     def level(text: str) -> str:
         if not edges or math.isnan(value := number(text)):
-            return text.casefold()
+            return folded(text)
         below = [edge for edge in edges if edge <= value]
         return f"from {max(below):.12g}" if below else f"under {min(edges):.12g}"
 

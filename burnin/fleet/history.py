@@ -9,7 +9,7 @@ import numpy as np
 
 from burnin.model.errors import InputError
 from burnin.model.units import counted
-from burnin.readers.tables import Devices, Events, Flags, Ints, Texts
+from burnin.readers.tables import Devices, Events, Flags, Ints, Texts, folded
 
 FAILURES = ("uncorrectable", "lost")
 # What a lifetime counter held when the device was first seen: real errors, of unknown date.
@@ -103,8 +103,6 @@ def history(events: Events, devices: Devices | None, end: float | None) -> Histo
     """The tables as they stood at `end`, which defaults to the latest time in them."""
     if end is None:
         times = [events.time, *((devices.installed, devices.removed) if devices else ())]
-        if not sum(map(len, times)):
-            raise InputError("the events tables have no rows, and there is no devices table")
         end = float(np.nanmax(np.concatenate(times)))
     kinds = Texts.of([_kind(name) for name in events.kind.names])[events.kind.codes]
     events = replace(events, kind=kinds)[(events.time <= end) & (events.count > 0)]
@@ -137,7 +135,7 @@ def devices_at(devices: Devices, end: float) -> Devices:
 
 
 def _kind(name: str) -> str:
-    name = re.sub(r"[\s_]+", "-", name.casefold())
+    name = re.sub(r"[\s_]+", "-", folded(name))
     return _SYNONYMS.get(name, name)
 
 

@@ -74,9 +74,9 @@ def best_interval(between: float, write: float) -> float:
 
 def elastic_goodput(between: float, interval: float, job: Job, replicas: int) -> float:
     """All pause while a replica is dropped; it rejoins after a restart, and no work is rolled back."""
-    unpaused = math.exp(-job.drop_pause / between)
-    replicas_up = math.exp(-job.restart / (between * replicas))
-    return interval / (interval + job.checkpoint_write) * unpaused * replicas_up
+    # A replica works if no fault came within the pause, and none of its own within the rest of a restart.
+    quiet = job.drop_pause + max(0.0, job.restart - job.drop_pause) / replicas
+    return interval / (interval + job.checkpoint_write) * math.exp(-quiet / between)
 
 
 def plan(job: Job, platform: Platform | None, spare_share: float) -> Plan:

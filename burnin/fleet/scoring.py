@@ -160,9 +160,9 @@ def _decide(row: DeviceScore, ruled: list[tuple[Action, str]], costs: Costs | No
         expected = row.risk * costs.interruption
         if expected >= WATCH_SHARE * costs.swap:
             row.action = Action.RETIRE if expected > costs.swap else Action.WATCH
+            keep, swap = f"{round(expected, 1 if expected > 10 else 4):,.10g}", f"{costs.swap:,.10g}"
             row.reasons.append(
-                f"Keeping it is expected to cost {round(expected, 1 if expected > 10 else 3):,.10g} in interruptions; "
-                f"a swap costs {costs.swap:,.10g}."
+                f"Keeping it is expected to cost {keep} in interruptions; a swap costs {swap}."
             )
 
 

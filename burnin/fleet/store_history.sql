@@ -3,7 +3,7 @@
 -- Rack records repeat their nodes, so they add no history.
 CREATE TEMP TABLE runs AS
 SELECT record, id, node, rack, platform, boot_id, started, coalesce(finished, started) AS ended,
-       host_before, host_after
+       kind <> 'inspect' AS live, host_before, host_after
 FROM records WHERE kind <> 'rack' AND ended <= getvariable('cutoff');
 
 -- A lost GPU may show only its address, so it takes the UUID that was last seen there.
@@ -12,7 +12,7 @@ SELECT record, runs.node, pci, gpu, name, vbios, before, after, rises,
        remap_pending, remap_failed, sram_threshold, banks_low, banks_exhausted,
        coalesce(
            uuid,
-           CASE WHEN pci IS NOT NULL THEN last_value(uuid IGNORE NULLS) OVER place END,
+           CASE WHEN runs.node || pci IS NOT NULL THEN last_value(uuid IGNORE NULLS) OVER place END,
            coalesce(runs.node, 'unnamed') || '/' || coalesce(pci, 'gpu' || gpu, 'gpu')
        ) AS device
 FROM gpus JOIN runs USING (record)
@@ -140,10 +140,10 @@ SELECT epoch(time) AS time, device, kind, least(count, 1e15)::DOUBLE AS count, l
 )
 WHERE time BETWEEN TIMESTAMP '1970-01-01' AND getvariable('cutoff');
 
--- A GPU is removed once another is seen in its last place.
+-- A GPU is removed once a run sees another in its last place. A saved dump may be older than it looks.
 CREATE TEMP TABLE seen_devices AS
 WITH sightings AS (
-    SELECT device, 'gpu' AS part, gpu_runs.node, rack, platform, name, vbios, pci, started
+    SELECT device, 'gpu' AS part, gpu_runs.node, rack, platform, name, vbios, pci, started, live
     FROM gpu_runs JOIN runs USING (record)
     UNION ALL BY NAME
     SELECT device, 'host-memory' AS part, node, rack, platform, started FROM module_runs JOIN runs USING (record)
@@ -162,7 +162,7 @@ WITH sightings AS (
 SELECT devices.* EXCLUDE (first_seen, last_seen, pci), epoch(first_seen) AS installed,
        coalesce(epoch(successor.started), 'nan'::DOUBLE) AS removed
 FROM devices
-ASOF LEFT JOIN (SELECT node, pci, started FROM sightings WHERE pci IS NOT NULL) AS successor
+ASOF LEFT JOIN (SELECT node, pci, started FROM sightings WHERE live) AS successor
     ON successor.node = devices.node AND successor.pci = devices.pci AND last_seen < successor.started;
 
 CREATE TEMP TABLE rack_slices AS

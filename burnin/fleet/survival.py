@@ -57,7 +57,7 @@ def survival(table: Devices, by: Sequence[str], ages: Sequence[float], as_of: fl
     lifetimes = np.fmin(devices.removed, as_of) - devices.installed
     years = int(lifetimes.max() // YEAR)
     ages = ages or [YEAR * (year + 1) for year in range(years)] or [lifetimes.max() // DAY * DAY]
-    columns = [devices.labels[column_name(name)].values() for name in by]
+    columns = [devices.labels[column_name(name)].unified().values() for name in by]
     members = defaultdict(list)
     for row in range(len(lifetimes)):
         members[tuple(column[row] for column in columns)].append(row)

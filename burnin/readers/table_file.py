@@ -5,6 +5,7 @@ import gzip
 import io
 import re
 import shutil
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +25,8 @@ MAX_COLUMNS = 1000
 MAX_LINE_BYTES = 2 * MIB
 
 _SEPARATORS = ",;\t|"
+# DuckDB lets an open quote swallow the rest of a file. It has, if this last line goes missing.
+_END_MARK = "\x03"
 _PADDING = " \t\u00a0\u200b"
 
 
@@ -87,9 +90,10 @@ class TableFile:
             return number + 1
         with self._copy.open(encoding="utf-8") as text:
             if self._separator:
-                csv.field_size_limit(MAX_LINE_BYTES)
+                csv.field_size_limit(sys.maxsize)
                 reader = csv.reader(text, delimiter=self._separator)
-                lines = (reader.line_num for cells in reader if cells)
+                starts = iter(lambda: reader.line_num + 1, None)
+                lines = (start for start, cells in zip(starts, reader, strict=False) if cells)
             else:
                 lines = (line_number for line_number, _ in enumerate(text, 1))
             return self._title_lines + next(islice(lines, number, None), number + 1)
@@ -115,10 +119,12 @@ class TableFile:
             raise InputError(f"{self.path}: not UTF-8 text; save it as CSV UTF-8")
         if re.match(r"\[\s*(\{|$)", first):
             raise InputError(f"{self.path}: a JSON array; give JSON Lines, one object a line")
-        headings = [] if first.startswith("{") else self._find_header(head, required)
+        is_json = first.startswith("{") or any(re.match(r'\{"\w', line) for line in head)
+        headings = [] if is_json else self._find_header(head, required)
         with self._copy.open("w", encoding="utf-8") as copy:
             copy.writelines(head[self._title_lines :])
             shutil.copyfileobj(text, copy, MIB)
+            copy.write(f"\n{_END_MARK}\n" if headings else "")
         return self._load_csv(headings) if headings else self._load_json_lines()
 
     def _find_header(self, head: list[str], required: Sequence[str]) -> list[str]:
@@ -136,8 +142,17 @@ class TableFile:
         index, self._separator, headings = max(candidates, key=fitness)
         if len(headings) > MAX_COLUMNS:
             raise InputError(f"{self.path}: more than the limit of {MAX_COLUMNS} columns")
+        self._require(required, headings)
         self._title_lines = index + 1
-        return headings or [""]
+        return headings
+
+    def _require(self, required: Sequence[str], headings: list[str]) -> None:
+        for name in required:
+            if not self.layout.position(name, headings):
+                raise InputError(
+                    f"{self.path}: no column {self.layout.columns.get(name, name)!r} among "
+                    f"{repr(headings)[:300]}; name yours with --column {name}=HEADING"
+                )
 
     def _read_cells(self, width: int, separator: str, quote: str) -> None:
         self.db.execute(
@@ -164,6 +179,9 @@ class TableFile:
                 f"{self.path}: {where}not valid CSV: a quote is left open, there are more cells than "
                 "headings, or a line is over the limit of 2 MiB"
             ) from None
+        last = "rowid = (SELECT max(rowid) FROM raw)"
+        self._refuse_raw(f"{last} AND c0 IS DISTINCT FROM '{_END_MARK}'", "a quote is left open")
+        self.db.execute(f"DELETE FROM raw WHERE {last}")
         self._refuse_raw(
             f"trim(c{width}) <> ''", f"more cells than the {width} headings; quote cells with a separator"
         )
@@ -189,6 +207,7 @@ class TableFile:
         self, sources: list[tuple[str, str]], required: Sequence[str], optional: Sequence[str]
     ) -> None:
         headings = [heading.strip() for heading, _ in sources]
+        self._require(required, headings)
         cleaned = [f"nullif(trim({source}, {_literal(_PADDING)}), '')" for _, source in sources]
         selected = []
         for name in dict.fromkeys((*required, *optional)):
@@ -197,11 +216,6 @@ class TableFile:
                 raise InputError(f"{self.path}: {len(positions)} columns are named {name!r}")
             if positions:
                 self.headings[name] = headings[positions[0]]
-            elif name in required:
-                raise InputError(
-                    f"{self.path}: no column {self.layout.columns.get(name, name)!r} among "
-                    f"{repr(headings)[:300]}; name yours with --column {name}=HEADING"
-                )
             selected.append(f"{cleaned[positions[0]] if positions else 'NULL::VARCHAR'} AS {quoted(name)}")
         self.db.execute(
             f"""CREATE TABLE cells AS SELECT rowid AS __row, {", ".join(selected)} FROM raw

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,11 +50,24 @@ class Texts:
     def __getitem__(self, rows: Flags | Ints) -> "Texts":
         return Texts(self.names, self.codes[rows])
 
+    def unified(self) -> "Texts":
+        """Labels that fold alike become one, under their commonest spelling."""
+        uses = np.bincount(self.codes, minlength=len(self.names))
+        spelling = {
+            folded(self.names[code]): self.names[code] for code in np.argsort(-uses, kind="stable")[::-1]
+        }
+        return Texts.of([spelling[folded(name)] for name in self.names])[self.codes]
+
     def values(self) -> list[str]:
         return [self.names[code] for code in self.codes.tolist()]
 
     def present(self) -> list[str]:
         return [self.names[code] for code in np.flatnonzero(np.bincount(self.codes)).tolist()]
+
+
+def folded(label: str) -> str:
+    """One spelling for labels that people mean alike, such as `GPU` and `gpu.`. Never used on ids."""
+    return unicodedata.normalize("NFKC", label).casefold().removesuffix(".")
 
 
 def places(values: Sequence[str], names: Sequence[str]) -> Ints:
@@ -139,7 +153,7 @@ def read_events(path: Path, layout: Layout, labels: Sequence[str] = ()) -> Event
             _counts(table),
             {name: _texts(table, name) for name in labels},
         )
-        _check_mapped(table, "count")
+        _check_mapped(table, "count", "bank", "row", "link")
         return events
 
 
@@ -180,7 +194,7 @@ def read_faults(path: Path, layout: Layout) -> Faults:
         _check_mapped(table, "end", "class")
         start, end = _times(table, "start", "end")
         known_end = end if "end" in table.headings else None
-        return Faults(_ids(table, "node"), start, known_end, _texts(table, "class"))
+        return Faults(_ids(table, "node"), start, known_end, _texts(table, "class").unified())
 
 
 def _check_mapped(table: TableFile, *columns: str) -> None:
