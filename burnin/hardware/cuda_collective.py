@@ -35,6 +35,11 @@ def _nccl() -> Any:
     return nccl
 
 
+def addend_mask(ranks: int) -> np.uint32:
+    """An addend is at most twice this, so no partial sum passes 2**24, where FP32 would round."""
+    return np.uint32(2 ** (23 - (ranks - 1).bit_length()) - 1)
+
+
 def group_id(device: Device) -> bytes:
     """The ranks meet at a socket of this process, so it must outlive their joining."""
     return bytes(_bounded(device, _nccl().get_unique_id, JOIN_SECONDS))
@@ -68,8 +73,7 @@ class NcclCollective:
     def __init__(self, device: Device, group: bytes, rank: int, ranks: int, size: int) -> None:
         self._nccl, self._device, self._rank, self._ranks = _nccl(), device, rank, ranks
         self.size = size // 16 * 16
-        # Each addend is under twice the mask, so no partial sum passes 2**24, where FP32 would round.
-        self._mask = np.uint32(2 ** (23 - (ranks - 1).bit_length()) - 1)
+        self._mask = addend_mask(ranks)
         with ExitStack() as cleanup:
             self._lane = Lane(device, cleanup)
             self._addends, self._sums = (device.allocate(self.size, cleanup) for _ in range(2))

@@ -19,6 +19,10 @@ class CudaGpu:
         self.lane = Lane(self._device, ExitStack())  # lives as long as the process
         self._port: PeerPort | None = None
 
+    def total(self) -> int:
+        self._device.use()
+        return int(runtime.memGetInfo()[1])
+
     def free(self) -> int:
         self._device.use()
         return int(runtime.memGetInfo()[0])

@@ -67,6 +67,9 @@ class HbmRegion:
                 self._lane.launch(launch)
         return self._lane.pass_outcome(step)
 
+    def physical(self, offset: int) -> int | None:
+        return None  # the driver never tells
+
     def close(self) -> None:
         self.chunks = []
         self._device.use()

@@ -23,6 +23,7 @@ def test_each_gpu_is_found_by_uuid_and_keeps_to_its_own_device(node, machine):
     regions = [small.allocate(MIB), large.allocate(MIB)]
     assert [region.run(step).errors for step in (WRITE, VERIFY) for region in regions] == [0] * 4
     assert small.free() < 7 * MIB < large.free()
+    assert (small.total(), regions[0].physical(0)) == (8 * MIB, None)
     assert machine.gpu(node.gpus[0].uuid) is small
 
 
