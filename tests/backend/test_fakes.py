@@ -120,3 +120,12 @@ def test_nothing_can_be_read_before_a_wait(gpu):
         engine.get_elapsed_time(end, end)
     end.synchronize()
     assert copied[0] == 0
+
+
+def test_two_streams_may_share_a_buffer_only_in_order(gpu):
+    address, other = gpu.allocate(4096).chunks[0].address, engine.Stream(non_blocking=True)
+    gpu.lane.set(address, 0, 8)
+    with pytest.raises(Misuse, match="races"):
+        other.enqueue("use", list, touches=[(address, 8)])
+    other.wait_event(gpu.lane.stream.record())
+    assert other.enqueue("use", list, touches=[(address, 8)])

@@ -49,6 +49,7 @@ class Allocation:
     live: bool = True
 
     def __post_init__(self):
+        self.last_use = None  # a stream, and a place in it
         with self.file.open("r+b") as opened:
             self.mapping = mmap.mmap(opened.fileno(), self.size)
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.mapping))
@@ -160,6 +161,7 @@ class Stream:
         self.gpu = current_gpu()
         self.ptr = 0x1000 + len(process.streams)
         self._queue, self._queued, self._done, self._time = deque(), 0, 0, 0.0
+        self._awaited = {}  # the latest place in each other stream that this one has waited for
         process.streams[self.ptr] = self
 
     def __enter__(self):
@@ -174,7 +176,11 @@ class Stream:
         """`touches` is (address, bytes) of all that `work` reads or writes."""
         require(self.gpu is current_gpu(), f"{name} was queued on a stream of another device")
         for address, size in touches:
-            find(address, size, self.gpu)
+            allocation = find(address, size, self.gpu)
+            stream, place = allocation.last_use or (self, 0)
+            ordered = stream is self or place <= max(stream._done, self._awaited.get(stream, 0))
+            require(ordered, f"{name} races with another stream for {address:#x}")
+            allocation.last_use = self, self._queued + 1
         self._queue.append((name, work, seconds, touches))
         self._queued += 1
         return self._queued
@@ -205,6 +211,7 @@ class Stream:
     def wait_event(self, event):
         require(event.mark, "a wait for an event that was never recorded waits for nothing")
         stream, place = event.mark
+        self._awaited[stream] = max(place, self._awaited.get(stream, 0))
         self.enqueue("wait", lambda: stream.run(place))
 
 
