@@ -21,10 +21,11 @@ MAX_GROWTH = 12
 def write_tables(folder: Path, devices: int) -> None:
     """Events fall on devices, times and rows at random, so the file is in no useful order."""
     duckdb.sql(
-        f"""SELECT strftime(TIMESTAMP '2025-01-01' + to_seconds(hash(i, 1) % 31536000), '%xT%XZ') AS time,
-            printf('GPU-%08d', hash(i, 2) % {devices}) AS device,
-            CASE WHEN hash(i, 3) % 1000 = 0 THEN 'uncorrectable' ELSE 'corrected' END AS kind,
-            hash(i, 4) % 64 AS bank, hash(i, 5) % 16384 AS row
+        f"""SELECT strftime(TIMESTAMP '2025-01-01' + to_seconds(hash(5 * i + 1) % 31536000), '%xT%XZ')
+                AS time,
+            printf('GPU-%08d', hash(5 * i + 2) % {devices}) AS device,
+            CASE WHEN hash(5 * i + 3) % 1000 = 0 THEN 'uncorrectable' ELSE 'corrected' END AS kind,
+            hash(5 * i + 4) % 64 AS bank, hash(5 * i + 5) % 16384 AS row
         FROM range({devices * EVENTS_PER_DEVICE}) AS events(i)"""
     ).write_csv(str(folder / "events.csv"))
     duckdb.sql(

@@ -3,8 +3,15 @@ from typing import Any
 
 import click
 
-from burnin.cli.options import TIME, json_option, print_json
-from burnin.cli.table_options import Source, column_names, factor_names, model_options, source_options
+from burnin.cli.options import TIME, json_option
+from burnin.cli.table_options import (
+    Source,
+    column_names,
+    factor_names,
+    model_options,
+    print_result,
+    source_options,
+)
 
 
 @click.command("backtest")
@@ -52,6 +59,6 @@ def command(
     protocol = Protocol(hold_out, groups[0] if groups else None, folds, repeats, times, seed)
     result = backtest(history, names, horizon, protocol)
     if as_json:
-        print_json(result)
+        print_result(result, result.notes)
     else:
         show_backtest(result)

@@ -4,8 +4,9 @@ from typing import Any
 
 import click
 
-from burnin.cli.options import json_option, print_json
-from burnin.cli.table_options import FILE, Source, factor_names, model_options, source_options
+from burnin.cli.fleet_shared import write_output
+from burnin.cli.options import json_option
+from burnin.cli.table_options import FILE, Source, factor_names, model_options, print_result, source_options
 from burnin.model.errors import InputError
 
 
@@ -29,18 +30,14 @@ def command(
     """
     from burnin.fleet.fitting import fit
     from burnin.report.scoring import show_model
-    from burnin.store import write_atomically
 
     given, names = Source(**source), factor_names(factors)
     if output.resolve() in [path.resolve() for path in (*given.events, given.devices) if path]:
         raise InputError(f"{output}: is an input; give the model another name")
     history, _ = given.read(until, names)
     model = fit(history, names, horizon, str(given))
-    try:
-        write_atomically(output, model.to_json())
-    except OSError as error:
-        raise InputError(f"{output}: cannot write the model: {error.strerror}") from None
+    write_output(output, model.to_json())
     if as_json:
-        print_json({**model.model_dump(), "notes": history.notes})
+        print_result({**model.model_dump(), "notes": history.notes}, history.notes)
     else:
         show_model(model, output, history.notes)

@@ -2,8 +2,8 @@ from typing import Any
 
 import click
 
-from burnin.cli.options import DURATION, json_option, platform_option, print_json
-from burnin.cli.table_options import AMOUNT, unused_store_option
+from burnin.cli.options import DURATION, json_option, platform_option
+from burnin.cli.table_options import AMOUNT, print_result, unused_store_option
 
 
 def _share(ctx: click.Context, param: click.Parameter, text: str) -> float:
@@ -55,6 +55,6 @@ def command(platform: str | None, spare_racks: float, as_json: bool, **job: Any)
 
     result = plan(Job(**job), load_platform(platform) if platform else None, spare_racks)
     if as_json:
-        print_json(result)
+        print_result(result, result.notes)
     else:
         show_plan(result)

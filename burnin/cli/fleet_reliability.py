@@ -3,8 +3,16 @@ from pathlib import Path
 
 import click
 
-from burnin.cli.options import TIME, json_option, print_json
-from burnin.cli.table_options import AMOUNT, FILE, layout_of, layout_options, seconds, store_options
+from burnin.cli.options import TIME, json_option
+from burnin.cli.table_options import (
+    AMOUNT,
+    FILE,
+    layout_of,
+    layout_options,
+    print_result,
+    seconds,
+    store_options,
+)
 
 
 @click.command("reliability")
@@ -55,6 +63,6 @@ def command(
     else:
         result = store_reliability(Store(results), simulated, window, target or TARGET_MTBI)
     if as_json:
-        print_json(result)
+        print_result(result, result.notes)
     else:
         show_reliability(result)

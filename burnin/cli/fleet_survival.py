@@ -3,12 +3,13 @@ from pathlib import Path
 
 import click
 
-from burnin.cli.options import DURATION, TIME, json_option, print_json
+from burnin.cli.options import DURATION, TIME, json_option
 from burnin.cli.table_options import (
     FILE,
     column_names,
     layout_of,
     layout_options,
+    print_result,
     seconds,
     unused_store_option,
 )
@@ -43,6 +44,6 @@ def command(
     table = read_devices(devices, layout, column_names(by), lifetimes=True)
     result = survival(table, list(dict.fromkeys(by)), ages, seconds(as_of))
     if as_json:
-        print_json(result)
+        print_result(result, result.notes)
     else:
         show_survival(result)

@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from burnin.cli.options import TIME, json_option, print_json
-from burnin.cli.table_options import AMOUNT, FILE, Source, source_options
+from burnin.cli.options import TIME, json_option
+from burnin.cli.table_options import AMOUNT, FILE, Source, print_result, source_options
 
 
 @click.command("score")
@@ -55,6 +55,6 @@ def command(
     if (interruption_cost or swap_cost) and not model.calibrated:
         scores.notes.append("The costs are not used, since the model is not calibrated.")
     if as_json:
-        print_json(scores)
+        print_result(scores, scores.notes)
     else:
         show_scores(scores, top)

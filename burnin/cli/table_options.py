@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from burnin.cli.options import DURATION, TIME, Parsed, results_option
+from burnin.cli.fleet_shared import warn
+from burnin.cli.options import DURATION, TIME, Parsed, print_json, results_option
 from burnin.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -81,6 +82,12 @@ model_options = together(
     click.option("--horizon", type=DURATION, default="30d", show_default=True, help="How far to look ahead."),
     click.option("--until", type=TIME, help="Ignore all that is later.  [default: the latest time given]"),
 )
+
+
+def print_result(document: Any, notes: Sequence[str]) -> None:
+    """The notes also go to standard error, where a script that picks one key cannot hide them."""
+    warn(notes)
+    print_json(document)
 
 
 def seconds(time: datetime | None) -> float | None:

@@ -134,6 +134,8 @@ def _reliability(
     inside = (faults.start >= start) & (faults.start < (window.end or np.inf))
     if outside := int((~inside).sum()):
         notes = [*notes, f"Not counted: {counted(outside, 'fault')} that began outside the window."]
+    if end - start < DAY:
+        notes = [*notes, "The window is shorter than a day, so these rates say little about the fleet."]
     rate = _rate(int(inside.sum()), service, start, end)
     low, high = rate.mtbi_interval
     ends = np.full(len(inside), np.nan) if faults.end is None else faults.end
@@ -157,7 +159,7 @@ def _reliability(
         repeat_share=float(_fails_again(faults, ends)[repaired].mean()) if len(hours) else None,
         down_share=None
         if down is None
-        else float(down @ np.arange(len(down)) / service.node_seconds(start, end).sum()),
+        else float(down @ np.arange(len(down)) / (service.nodes.sum() * (end - start))),
         spares_p99=None if down is None else int(np.searchsorted(np.cumsum(down), SPARES_COVER * down.sum())),
         spares_max=None if down is None else int(np.flatnonzero(down)[-1]),
         by_class=dict(sorted(classes.items(), key=lambda item: (-item[1], item[0]))),

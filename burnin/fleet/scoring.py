@@ -13,7 +13,6 @@ from burnin.fleet.history import History, RackState, moment, some
 from burnin.fleet.reasons import WATCH_CORRECTED, cause, error_reasons, is_notable, rulings
 from burnin.fleet.store_history import read_store
 from burnin.model.base import Action
-from burnin.model.errors import InputError
 from burnin.model.units import DAY, counted
 from burnin.readers.tables import Floats, Ints
 from burnin.store import Store
@@ -69,8 +68,6 @@ def score_store(store: Store, simulated: bool) -> Scores:
 
 
 def score(history: History, model: HazardModel, costs: Costs, racks: Sequence[RackState] = ()) -> Scores:
-    if model.age and not history.census:
-        raise InputError("this model uses each device's age, so it needs a devices table: give --devices")
     device = np.flatnonzero(history.in_service(history.end))
     time = np.full(len(device), history.end)
     facts = ErrorRecord(history).facts(device, time)
@@ -175,6 +172,10 @@ def _spares_left(racks: Sequence[RackState], rows: list[DeviceScore]) -> list[Ra
 
 def _model_notes(history: History, model: HazardModel, device: Ints) -> list[str]:
     notes = []
+    if model.age and not history.census:
+        notes.append(
+            "The model uses age, which is unknown with no --devices, so every age counts as average."
+        )
     for name, factor in model.factors.items():
         present = levels(factor_column(history, name), factor.edges)[device].present()
         if unseen := [level for level in present if level not in factor.levels]:

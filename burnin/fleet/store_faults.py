@@ -21,7 +21,7 @@ SELECT record, id, coalesce(node, 'unnamed') AS node, kind, verdict,
 FROM records WHERE kind <> 'rack'
 """
 _SERVICE = """
-SELECT node, min(began), max(ended), coalesce(max(gpus), 0)
+SELECT min(began), max(ended), coalesce(max(gpus), 0)
 FROM node_runs LEFT JOIN (SELECT record, count(*) AS gpus FROM gpus GROUP BY record) USING (record)
 GROUP BY node ORDER BY node
 """
@@ -50,7 +50,7 @@ class Service:
 
 
 def stored_faults(store: Store, simulated: bool) -> tuple[Faults, Service, list[str]]:
-    """A node is watched from its first record to its last, or to the store's last while it is down."""
+    """A node is watched from its first record to its last."""
     with open_index(store, simulated) as index:
         index.db.execute(_RUNS)
         spans = index.db.execute(_SERVICE).fetchall()
@@ -60,9 +60,8 @@ def stored_faults(store: Store, simulated: bool) -> tuple[Faults, Service, list[
         raise InputError("\n".join([f"{no_records(store, simulated)}; or give a faults table", *notes]))
     rows = [(node, *fault) for node, own in groupby(runs, lambda run: run["node"]) for fault in _faults(own)]
     nodes, starts, ends, classes = zip(*rows, strict=True) if rows else [()] * 4
-    still_down = [node for node, _, end, _ in rows if np.isnan(end)]
-    names, first, last, gpus = map(np.array, zip(*spans, strict=True))
-    service = Service(first, np.where(np.isin(names, still_down), last.max(), last), np.ones_like(gpus), gpus)
+    first, last, gpus = map(np.array, zip(*spans, strict=True))
+    service = Service(first, last, np.ones_like(gpus), gpus)
     notes.append(
         "These are failures that burnin found, over the time between each node's first and last record. "
         "For interruptions of jobs, give a faults table."

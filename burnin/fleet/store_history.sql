@@ -120,7 +120,14 @@ UNION SELECT ended, device, kind FROM found WHERE kind = code;
 
 CREATE TEMP TABLE device_events AS
 SELECT epoch(time) AS time, device, kind, least(count, 1e15)::DOUBLE AS count, link FROM (
-    SELECT time, device, kind, count, link FROM counted
+    SELECT time, device, kind, count, link FROM counted WHERE kind NOT LIKE 'undated-%'
+    -- A record's events give a date to some of what its counters held.
+    UNION ALL
+    SELECT time, device, kind, count - coalesce((
+        SELECT sum(count) FROM logged
+        WHERE (logged.record, logged.device, 'undated-' || logged.kind) = (held.record, held.device, held.kind)
+    ), 0), link
+    FROM counted AS held WHERE kind LIKE 'undated-%'
     -- Logs that overlap show one event again, or with more repeats.
     UNION ALL SELECT time, device, kind, max(count), '' FROM logged GROUP BY time, device, kind
     UNION ALL SELECT time, device, kind, 1, '' FROM states WHERE kind IS NOT NULL

@@ -27,7 +27,6 @@ MAX_LINE_BYTES = 2 * MIB
 _SEPARATORS = ",;\t|"
 # DuckDB lets an open quote swallow the rest of a file. It has, if this last line goes missing.
 _END_MARK = "\x03"
-_PADDING = " \t\u00a0\u200b"
 
 
 def column_name(heading: str) -> str:
@@ -190,7 +189,7 @@ class TableFile:
     def _load_json_lines(self) -> list[tuple[str, str]]:
         self._separator = ""
         self._read_cells(1, "\x01", "")
-        self.db.execute("UPDATE raw SET c0 = NULL WHERE trim(c0, ?) = ''", [_PADDING])
+        self.db.execute(f"UPDATE raw SET c0 = NULL WHERE {_trimmed('c0')} IS NULL")
         self._refuse_raw("NOT (json_valid(c0) AND ltrim(c0) LIKE '{%')", "not one whole JSON object")
         keys = self.db.execute("SELECT DISTINCT unnest(json_keys(c0)) FROM raw ORDER BY 1").fetchall()
         if len(keys) > MAX_COLUMNS:
@@ -208,7 +207,7 @@ class TableFile:
     ) -> None:
         headings = [heading.strip() for heading, _ in sources]
         self._require(required, headings)
-        cleaned = [f"nullif(trim({source}, {_literal(_PADDING)}), '')" for _, source in sources]
+        cleaned = [_trimmed(source) for _, source in sources]
         selected = []
         for name in dict.fromkeys((*required, *optional)):
             positions = self.layout.position(name, headings)
@@ -228,6 +227,11 @@ class TableFile:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def _trimmed(text: str) -> str:
+    """NULL for a blank. DuckDB trims every kind of space quickly, but not tabs."""
+    return f"nullif(trim(replace({text}, chr(9), ' ')), '')"
 
 
 def _literal(text: str) -> str:

@@ -136,7 +136,7 @@ def test_the_action_weighs_an_interruption_against_a_swap(tables, swap, action, 
     result = burnin_json("score", *tables, *options)
     assert result["devices"][0]["action"] == action
     assert result["racks"][0] == {"rack": "r1", "spares": 2, "retiring": 2 - left, "spares_left": left}
-    assert f"1 to {action}" in burnin("score", *tables, *options).stdout or action == "none"
+    assert f"{2 - left} to retire" in burnin("score", *tables, *options).stdout
 
 
 def test_a_model_that_needs_a_devices_table_says_so(tables):

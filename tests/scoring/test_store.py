@@ -78,6 +78,12 @@ def test_one_failure_counts_once_across_findings_counters_logs_and_rack_records(
     assert totals(store) == {("GPU-a", "uncorrectable"): 1, ("GPU-b", "lost"): 1}
 
 
+def test_a_logged_error_that_a_first_counter_also_holds_counts_once(store):
+    logged = [{"time": day(0.5), "device": "GPU-a", "kind": "uncorrectable"}]
+    save(store, 1, gpu(after={"uncorrectable": 8}), kind="inspect", events=logged)
+    assert totals(store) == {("GPU-a", "uncorrectable"): 1, ("GPU-a", "undated-uncorrectable"): 7}
+
+
 def test_wrong_data_and_a_lost_gpu_with_no_uuid_are_failures(store):
     save(
         store,
@@ -143,6 +149,14 @@ def test_simulated_records_are_kept_apart_and_damaged_ones_named(store):
     assert "broken.json" in real["notes"][0]
     assert "--simulated" in real["notes"][1]
     assert [row["device"] for row in burnin_json("score", "--simulated")["devices"]] == ["GPU-a"]
+
+
+def test_faults_planted_in_a_simulated_node_reach_its_scores():
+    faults = ["hbm-corrected:gpu=0,count=150", "remap-failure:gpu=1", "hbm-stuck:gpu=2,offset=4096,bit=5"]
+    injections = [word for fault in faults for word in ("--inject", fault)]
+    record = burnin_json("run", "--simulate", "gb300-nvl72", *injections, exit_code=1)
+    advice = {row["device"]: row["action"] for row in burnin_json("score", "--simulated")["devices"]}
+    assert [advice[entry["uuid"]] for entry in record["gpus"]] == ["watch", "retire", "watch", "none"]
 
 
 def test_a_model_is_fitted_on_the_store_and_scores_it(store, tmp_path):
