@@ -14,6 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import click
 
@@ -67,15 +68,15 @@ def check(met: bool, line: str) -> bool:
     return met
 
 
-def against_bare(root: Path, racks: int) -> tuple[Run, bool]:
-    """The better of two runs each, taken in turn."""
+def against_bare(root: Path, racks: int) -> tuple[float, bool]:
+    """The mean of two runs each, taken in turn."""
     pairs = [(timed("-c", BARE, root), summary(root, cached=False)) for _ in range(2)]
-    bare, cold = (min(runs, key=lambda run: run.seconds) for runs in zip(*pairs, strict=True))
-    gpus, ratio = cold.output["gpus"]["total"], cold.seconds / bare.seconds
+    bare, cold = (fmean(run.seconds for run in runs) for runs in zip(*pairs, strict=True))
+    links, gpus, ratio = pairs[0][0].output, pairs[0][1].output["gpus"]["total"], cold / bare
     return cold, check(
-        ratio <= MAX_OVER_BARE and bare.output == gpus * LINKS == racks * NODES * GPUS * LINKS,
-        f"{gpus:,} GPUs, {bare.output:,} links: summary with no cache {cold.seconds:.1f} s, "
-        f"bare read_json {bare.seconds:.1f} s: {ratio:.2f} times (target {MAX_OVER_BARE})",
+        ratio <= MAX_OVER_BARE and links == gpus * LINKS == racks * NODES * GPUS * LINKS,
+        f"{gpus:,} GPUs, {links:,} links: summary with no cache {cold:.1f} s, "
+        f"bare read_json {bare:.1f} s: {ratio:.2f} times (target {MAX_OVER_BARE})",
     )
 
 
@@ -90,10 +91,10 @@ def repeats(root: Path, racks: int) -> bool:
     )
 
 
-def scaled(root: Path, racks: int, scale: int, base: Run) -> bool:
+def scaled(root: Path, racks: int, scale: int, base: float) -> bool:
     generate(root, range(racks, racks * scale))
     large, again = summary(root, cached=False), summary(root, cached=True)
-    gpus, growth = large.output["gpus"]["total"], large.seconds / base.seconds
+    gpus, growth = large.output["gpus"]["total"], large.seconds / base
     met = check(
         growth <= MAX_GROWTH * scale and large.memory < MAX_MEMORY and gpus == racks * scale * NODES * GPUS,
         f"{gpus:,} GPUs: {large.seconds:.1f} s, {growth:.1f} times as long (target {MAX_GROWTH * scale:g}), "

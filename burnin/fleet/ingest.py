@@ -248,6 +248,8 @@ class _Loader:
             self._skip(file, "damaged record: a value is out of range")
 
     def _stage(self, batch: list[tuple[_File, bytes]]) -> None:
+        # A new file each time: ext4 flushes a truncated and rewritten one to the disk.
+        self.staging.unlink(missing_ok=True)
         with self.staging.open("wb") as stream:
             for file, content in batch:
                 stream.writelines((b'{"_record":%d,' % file.record, memoryview(content)[1:], b"\n"))

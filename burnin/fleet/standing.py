@@ -11,7 +11,8 @@ fleet_nodes    node, rack, platform, verdict, record, time, last_tested (under l
                needs a reboot)
 fleet_racks    rack, verdict, record, slice_size, good_gpus, serves
 open_findings  one row for each part and code that still stands
-judged         every failure ever found, with `open`, `cleared` (a time) and `replaced`
+judged         every failure ever found, and the last of each lesser finding, with
+               `open`, `cleared` (a time) and `replaced`
 runs           each node in each run; sightings: each GPU in each run
 """
 

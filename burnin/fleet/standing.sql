@@ -36,7 +36,8 @@ WITH seen AS (
     FROM runs WHERE rack NOT NULL GROUP BY node, rack
 ), subsets AS (
     SELECT some_nodes.rack FROM seen some_nodes JOIN seen whole USING (node)
-    WHERE whole.size > some_nodes.size AND whole.rack IN (SELECT arg_max(rack, recency) FROM seen GROUP BY node)
+    WHERE whole.size > some_nodes.size
+        AND whole.rack IN (SELECT arg_max(rack, recency) FROM seen GROUP BY node)
     GROUP BY some_nodes.rack, some_nodes.size, whole.rack HAVING count(*) = some_nodes.size
 )
 SELECT node, arg_max(rack, recency) AS rack FROM seen ANTI JOIN subsets USING (rack) GROUP BY node;
@@ -116,7 +117,8 @@ UPDATE complaints SET subject = to_json(if(device IS NULL,
 -- Of a warning that repeats, only the last matters.
 CREATE TEMP TABLE candidates AS
 FROM complaints
-QUALIFY severity = 'fail' OR complaint = max(complaint) OVER (PARTITION BY subject, code, check_name, severity);
+QUALIFY severity = 'fail'
+    OR complaint = max(complaint) OVER (PARTITION BY subject, code, check_name, severity);
 
 -- The later runs of a finding's part.
 CREATE TEMP TABLE retests AS
@@ -159,7 +161,8 @@ WHERE severity = 'fail';
 
 -- The parts that a run failed or left unmeasured, as culprits or as victims.
 CREATE TEMP TABLE objections AS
-SELECT run, severity, check_name, coalesce(on_part.node, node) AS node, on_part.kind, on_part.gpu, on_part.link
+SELECT run, severity, check_name, coalesce(on_part.node, node) AS node,
+    on_part.kind, on_part.gpu, on_part.link
 FROM (SELECT *, unnest(list_prepend(part, affected)) AS on_part FROM complaints WHERE NOT usable(severity));
 
 CREATE TEMP TABLE clearances AS
@@ -228,7 +231,8 @@ LEFT JOIN (
 ) USING (node)
 LEFT JOIN (SELECT node, min(verdict) AS of_gpus FROM fleet_gpus GROUP BY node) USING (node)
 LEFT JOIN (
-    SELECT node, max(time) AS last_tested FROM runs WHERE loaded AND done AND verdict <> 'incomplete' GROUP BY node
+    SELECT node, max(time) AS last_tested FROM runs
+    WHERE loaded AND done AND verdict <> 'incomplete' GROUP BY node
 ) USING (node);
 
 -- A rack's last verdict counts only where it is worse than its nodes', which may have been retested alone.
@@ -250,7 +254,8 @@ SELECT rack, record, least(of_runs.verdict, of_nodes.verdict, of_findings.verdic
     coalesce(size, max(size) OVER (PARTITION BY platform)) AS slice_size,
     coalesce(good, 0) AS good_gpus,
     good_gpus >= slice_size AND of_findings.verdict IS DISTINCT FROM 'fail' AS serves
-FROM of_runs FULL JOIN of_nodes USING (rack) LEFT JOIN of_findings USING (rack) LEFT JOIN of_gpus USING (rack);
+FROM of_runs FULL JOIN of_nodes USING (rack)
+LEFT JOIN of_findings USING (rack) LEFT JOIN of_gpus USING (rack);
 
 -- One row for each part and code: its worst and latest finding, with the longest run that found it.
 CREATE TEMP TABLE open_findings AS
@@ -263,6 +268,7 @@ SELECT complaint, record, severity, code, action, message, check_name, evidence,
 FROM judged j JOIN (SELECT record, command FROM records) USING (record)
 LEFT JOIN (SELECT device, node, gpu, pci, uuid FROM devices) d USING (device)
 LEFT JOIN homes ON homes.node = node_now
-WHERE open AND NOT (code = 'affected' AND homes.rack IN (SELECT rack FROM judged WHERE open AND rack NOT NULL))
+WHERE open  -- a victim's note adds nothing to its cause
+    AND (code = 'affected' AND homes.rack IN (SELECT rack FROM judged WHERE open)) IS NOT true
 WINDOW alike AS (PARTITION BY subject, code)
 QUALIFY row_number() OVER (PARTITION BY subject, code ORDER BY severity, complaint DESC) = 1;

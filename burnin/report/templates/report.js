@@ -23,13 +23,15 @@ function drawLink(word) {
 
 function drawGpu(gpu) {
   const index = gpu.index ?? "?";
-  const chip = element("b", { className: gpu.verdict, title: `GPU ${index}: ${gpu.verdict}\n${gpu.uuid}` }, index);
+  const title = `GPU ${index}: ${gpu.verdict}\n${gpu.uuid}`;
+  const chip = element("b", { className: gpu.verdict, title }, index);
   return element("div", { className: "gpu" }, chip, ...(gpu.links?.split(" ") ?? []).map(drawLink));
 }
 
 function drawTray(node) {
   const name = element("span", { className: node.verdict, title: `${node.name}: ${node.verdict}` }, node.name);
-  return element("div", { className: "tray" }, name, ...(node.gpus.length ? node.gpus.map(drawGpu) : ["no GPU seen"]));
+  const gpus = node.gpus.length ? node.gpus.map(drawGpu) : ["no GPU seen"];
+  return [name, element("div", { className: "tray" }, ...gpus)];
 }
 
 function drawFinding(found) {
@@ -40,7 +42,8 @@ function drawFinding(found) {
 function sliceWords(tile) {
   if (!tile.slice_size) return "";
   const slice = `a ${tile.slice_size}-GPU slice`;
-  return tile.serves ? `Serves ${slice}; spares left: ${tile.good_gpus - tile.slice_size}. ` : `Cannot serve ${slice}. `;
+  if (!tile.serves) return `Cannot serve ${slice}. `;
+  return `Serves ${slice}; spares left: ${tile.good_gpus - tile.slice_size}. `;
 }
 
 function openTile(position) {
@@ -50,16 +53,15 @@ function openTile(position) {
     element("h3", {}, tile.name, " ", badge(tile.verdict)),
     element("p", { className: "quiet" }, sliceWords(tile), "Each GPU's number is followed by its links."),
     element("ul", {}, ...tile.findings.map(drawFinding)),
-    ...tile.nodes.map(drawTray),
+    element("div", { className: "trays" }, ...tile.nodes.flatMap(drawTray)),
   );
 }
 
 function find(text) {
   const wanted = text.trim().toLowerCase();
   const has = (name) => name.toLowerCase().includes(wanted);
-  const hits = tiles.map(
-    (tile) => has(tile.name) || tile.nodes.some((node) => has(node.name) || node.gpus.some((gpu) => has(gpu.uuid))),
-  );
+  const holds = (node) => has(node.name) || node.gpus.some((gpu) => has(gpu.uuid));
+  const hits = tiles.map((tile) => has(tile.name) || tile.nodes.some(holds));
   squares.forEach((square, at) => square.classList.toggle("dimmed", !hits[at]));
   if (wanted && hits.includes(true)) openTile(hits.indexOf(true));
 }
@@ -71,7 +73,8 @@ document.addEventListener("click", ({ target }) => {
     target.closest("section").querySelectorAll("tr[hidden]").forEach((row) => (row.hidden = false));
     target.remove();
   } else if (target.matches(".place")) {
-    const position = tiles.findIndex((tile) => [tile, ...tile.nodes].some(({ name }) => name === target.textContent));
+    const named = ({ name }) => name === target.textContent;
+    const position = tiles.findIndex((tile) => named(tile) || tile.nodes.some(named));
     if (position < 0) return;
     openTile(position);
     document.getElementById("map").scrollIntoView();
