@@ -100,9 +100,9 @@ class Store:
         for folder, _, names in os.walk(self.root):
             yield from (Path(folder, name) for name in names if name.endswith(".json"))
 
-    def newest_runs(self, node: str, simulated: bool) -> Iterator[Record]:
-        """A node's own runs and scrubs, newest first. Damaged ones are the summary's to report."""
-        for path in sorted(self.folder("nodes", node, simulated).glob("[0-9]*.json"), reverse=True):
+    def newest(self, group: str, name: str, simulated: bool) -> Iterator[Record]:
+        """A node's or a rack's runs, newest first. Damaged ones are the summary's to report."""
+        for path in sorted(self.folder(group, name, simulated).glob("[0-9]*.json"), reverse=True):
             try:
                 yield read_record(path)
             except InputError:

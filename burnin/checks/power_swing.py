@@ -1,11 +1,11 @@
 """power-swing: a GEMM load that follows a list of levels, and stops at a power brake."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from statistics import fmean
 
 from burnin.checks.common import gpu_of, monitor_of, wrong_data
-from burnin.model.machine import Gemm, Gpu, Machine
+from burnin.model.machine import Gemm, Machine
 from burnin.model.part import Part
 from burnin.model.profile import ComputeSettings
 from burnin.model.readings import Corruption, Level, Watched
@@ -15,9 +15,9 @@ BURST_SECONDS = 0.05
 
 
 @lru_cache(maxsize=128)
-def _gemm(gpu: Gpu, order: int, seed: int) -> Gemm:
+def _gemm(make: Callable[[int, int], Gemm], order: int, seed: int) -> Gemm:
     """Kept from one period to the next, so that the wave has no gaps."""
-    return gpu.gemm(order, seed)
+    return make(order, seed)
 
 
 def hold_levels(
@@ -25,7 +25,7 @@ def hold_levels(
 ) -> Iterator[Level | Watched | Corruption]:
     """Each level is (share of full load, seconds)."""
     clock, monitor = machine.clock, monitor_of(machine, part)
-    gemm = _gemm(gpu_of(machine, part), settings.order, seed)
+    gemm = _gemm(gpu_of(machine, part).gemm, settings.order, seed)
     end, each = clock.now(), BURST_SECONDS
     for load, seconds in levels:
         end, watts = end + seconds, []

@@ -18,14 +18,18 @@ class LinkRow(Model):
     link: int
     verdict: Verdict
     state: LinkState | None = None
-    speed: float | None = Field(None, description="GB/s, one way")
+    speed: float | None = Field(default=None, description="GB/s, one way")
     switch: str | None = None
-    bits: float | None = Field(None, description="Received during the run")
-    ber_bound: float | None = Field(None, description="95% upper bound on the error rate after correction")
-    raw_ber: float | None = Field(None, description="Before correction")
-    fec_tail: int | None = Field(None, description="The highest FEC bin that rose")
-    counters: dict[LinkCounter, int] | None = Field(None, description="At the end; unsupported are absent")
-    rises: dict[LinkCounter, int] | None = Field(None, description="Only the counters that rose")
+    bits: float | None = Field(default=None, description="Received during the run")
+    ber_bound: float | None = Field(
+        default=None, description="95% upper bound on the error rate after correction"
+    )
+    raw_ber: float | None = Field(default=None, description="Before correction")
+    fec_tail: int | None = Field(default=None, description="The highest FEC bin that rose")
+    counters: dict[LinkCounter, int] | None = Field(
+        default=None, description="At the end; unsupported are absent"
+    )
+    rises: dict[LinkCounter, int] | None = Field(default=None, description="Only the counters that rose")
 
 
 class Telemetry(Model):
@@ -46,7 +50,7 @@ class GpuEntry(GpuIdentity):
     verdict: Verdict
     before: dict[GpuCounter, int] | None = None
     after: dict[GpuCounter, int] | None = None
-    rises: dict[GpuCounter, int] | None = Field(None, description="Only the counters that rose")
+    rises: dict[GpuCounter, int] | None = Field(default=None, description="Only the counters that rose")
     remap_pending: bool | None = None
     remap_failed: bool | None = None
     sram_threshold: bool | None = None
@@ -70,7 +74,7 @@ class CheckResult(Model):
 
     name: str
     verdict: Verdict
-    seconds: float = Field(0.0, description="The time under load that it was given")
+    seconds: float = Field(default=0.0, description="The time under load that it was given")
     measurements: list[Measurement] = Field(default_factory=list)
 
 
@@ -93,7 +97,7 @@ class Slice(Model):
 class NodeReference(Model):
     node: str
     verdict: Verdict
-    record: str | None = Field(None, description="The id of the node's own record")
+    record: str | None = Field(default=None, description="The id of the node's own record")
 
 
 class Record(Model):
@@ -103,14 +107,16 @@ class Record(Model):
     verdict: Verdict
     simulated: bool = False
     node: str | None = None
-    rack: str | None = Field(None, description="The name of the NVLink domain that was run together")
-    sweep: str | None = Field(None, description="The id of the sweep that it belongs to")
+    rack: str | None = Field(default=None, description="The name of the NVLink domain that was run together")
+    sweep: str | None = Field(default=None, description="The id of the sweep that it belongs to")
     platform: str
     profile: str | None = None
     seed: int | None = None
     started: AwareDatetime
-    finished: AwareDatetime | None = Field(None, description="Null while running, or if it was killed")
-    command: str | None = Field(None, description="Reproduces the run")
+    finished: AwareDatetime | None = Field(
+        default=None, description="Null while running, or if it was killed"
+    )
+    command: str | None = Field(default=None, description="Reproduces the run")
     host: HostEntry | None = None
     gpus: list[GpuEntry] = Field(default_factory=list)
     checks: list[CheckResult] = Field(default_factory=list)

@@ -9,11 +9,13 @@ from rich.text import Text
 from burnin.model.base import INFO, Action, Verdict
 from burnin.model.finding import Finding, Measurement
 from burnin.model.record import CheckResult, Record
+from burnin.model.sweep import SweepResult
 from burnin.model.units import counted, format_bytes
 from burnin.report.console import STYLES, badge, console, plain, table
 
 MARKS = {Verdict.PASS: ".", Verdict.WARN: "w", Verdict.INCOMPLETE: "?", Verdict.FAIL: "X"}
 MAX_FINDINGS = 40
+SIMULATED = Text("SIMULATED: no hardware was tested, and no figure below is a measurement.", "yellow")
 
 _UNLISTED = ("bytes_planned", "bytes_free", "depth_planned")
 
@@ -24,7 +26,7 @@ def print_record(record: Record) -> None:
     details = [f"platform {record.platform}", record.profile and f"profile {record.profile}"]
     out.print(plain(f"{subject}: {', '.join(filter(None, details))}", "bold"))
     if record.simulated:
-        out.print("SIMULATED: no hardware was tested, and no figure below is a measurement.", style="yellow")
+        out.print(SIMULATED)
     if record.nodes:
         _print_map(out, record)
     elif record.gpus:
@@ -41,7 +43,30 @@ def print_record(record: Record) -> None:
         )
         out.print(f"\n{found.size}-GPU slice: {state if found.usable else 'NOT usable, ' + state}")
     note = " (no GPU was tested)" if not record.gpus and record.kind != "inspect" else ""
-    out.print(Text.assemble("\nVerdict: ", (record.verdict.upper(), STYLES[record.verdict]), note))
+    _print_verdict(out, record.verdict, note)
+
+
+def print_sweep(sweep: SweepResult) -> None:
+    out = console()
+    if sweep.simulated:
+        out.print(SIMULATED)
+    counts = ", ".join(f"{sweep.counts[verdict]} {verdict}" for verdict in reversed(Verdict))
+    out.print(f"{counted(len(sweep.racks), 'rack')}: {counts}", style="bold")
+    print_findings(out, sweep.findings)
+    for label, nodes in (
+        ("Drained", sweep.drained),
+        ("Resumed", sweep.resumed),
+        ("Not drained", sweep.not_drained),
+    ):
+        if nodes:
+            out.print(plain(f"\n{label}: {', '.join(nodes)}"))
+    if left := sum(not rack.finished for rack in sweep.racks):
+        out.print(f"\n{counted(left, 'rack')} did not finish; the same command with --resume runs the rest.")
+    _print_verdict(out, sweep.verdict)
+
+
+def _print_verdict(out: Console, verdict: Verdict, note: str = "") -> None:
+    out.print(Text.assemble("\nVerdict: ", (verdict.upper(), STYLES[verdict]), note))
 
 
 def _print_map(out: Console, record: Record) -> None:

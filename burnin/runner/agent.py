@@ -1,39 +1,30 @@
 """The one process that a launcher starts on each node. It keeps that node's workers, and opens no port."""
 
 import asyncio
-import os
 import sys
 from contextlib import suppress
 
 from burnin import __version__
-from burnin.runner.child import MAX_LINE
+from burnin.runner.child import listen, say
 from burnin.runner.crews import PULSE_SECONDS, Crew, local_crew
-from burnin.runner.jobs import Job, Message, encode_end, encode_reading, from_line, to_line
+from burnin.runner.jobs import Job, Message, encode_end, encode_reading, from_line
 
 # A cut network never closes the input, so the coordinator's pulse is watched as well.
 ABANDONED_SECONDS = 300
 
 
-def _say(message: Message) -> None:
-    try:
-        sys.stdout.buffer.write(to_line(message))
-        sys.stdout.buffer.flush()
-    except OSError:
-        os._exit(1)  # nobody listens; the workers die with their parent
-
-
 async def _pulse() -> None:
     while True:
-        _say({})
+        say({})
         await asyncio.sleep(PULSE_SECONDS)
 
 
 async def _relay(crew: Crew, message: Message) -> None:
     tag = {"id": message["id"]}
-    _say(
+    say(
         tag
         | encode_end(
-            await crew.run(Job.decode(message["job"]), lambda reading: _say(tag | encode_reading(reading)))
+            await crew.run(Job.decode(message["job"]), lambda reading: say(tag | encode_reading(reading)))
         )
     )
 
@@ -49,10 +40,7 @@ def _crew(greeting: Message) -> Crew:
 
 
 async def _serve() -> None:
-    reader = asyncio.StreamReader(MAX_LINE)
-    await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(reader), sys.stdin
-    )
+    reader = await listen()
     crew = _crew(
         from_line(await asyncio.wait_for(reader.readline(), ABANDONED_SECONDS)) or sys.exit("no greeting")
     )

@@ -1,8 +1,10 @@
 """A child process that takes jobs over its standard streams, and is never waited for without limit."""
 
 import asyncio
+import ctypes
 import os
 import signal
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -19,6 +21,7 @@ EXIT_SECONDS = 1.0
 POLL_SECONDS = 0.1
 MAX_LINE = 64 * 2**20
 KEPT_NOISE = 2000
+PR_SET_PDEATHSIG = 1
 
 STOPPED = Mishap(kind="stopped", message="it was stopped")
 
@@ -26,6 +29,27 @@ STOPPED = Mishap(kind="stopped", message="it was stopped")
 def python_module(python: str, name: str) -> list[str]:
     """-P keeps a `burnin` folder in the working directory from standing in for the installed one."""
     return [python, "-P", "-m", f"burnin.runner.{name}"]
+
+
+def end_with_parent(signum: int) -> None:
+    """The kernel sends the signal, so this holds even after `kill -9`."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signum, 0, 0, 0)
+
+
+def say(message: Message) -> None:
+    """To the parent. If it is gone, the input ends too, and that is what a child acts on."""
+    with suppress(OSError):
+        sys.stdout.buffer.write(to_line(message))
+        sys.stdout.buffer.flush()
+
+
+async def listen() -> asyncio.StreamReader:
+    """To the parent."""
+    reader = asyncio.StreamReader(MAX_LINE)
+    await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader), sys.stdin
+    )
+    return reader
 
 
 def child_environment() -> dict[str, str]:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from burnin.diagnosis.records import node_record, rack_record
 from burnin.diagnosis.verdict import judge
@@ -20,9 +20,10 @@ from burnin.model.units import counted, now
 from burnin.runner.crews import Crew
 from burnin.runner.node import Node
 from burnin.runner.plan import Plan
-from burnin.runner.schedule import UNLOADED, require_one_domain, schedule
+from burnin.runner.schedule import require_one_domain, schedule
 from burnin.runner.stage import Stage
 from burnin.runner.steps import STEPS, scrub_step
+from burnin.runner.swing import hold_load
 from burnin.store import Store, new_id
 
 T = TypeVar("T")
@@ -34,17 +35,28 @@ RECENT_RUNS = 3
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run_until_signal(main: Coroutine[Any, Any, T]) -> T:
-    """The first signal cancels `main`, which may catch that to end in order. Later ones are ignored."""
+class Pacer(Protocol):
+    """A sweep's say in when one of its racks starts, stops and lets go of its nodes."""
+
+    async def may_start(self) -> float:
+        """Returns the phase for the rack's power swing."""
+
+    async def may_stop(self) -> None: ...
+
+    async def may_release(self, record: Record) -> None: ...
+
+
+def run_until_signal(main: Coroutine[Any, Any, T], heeded: int = 1) -> T:
+    """Each of the first `heeded` signals cancels `main`, which may catch that to end in order."""
 
     async def guarded() -> T:
         task, loop = asyncio.ensure_future(main), asyncio.get_running_loop()
-        first = iter([task.cancel])
+        cancels = iter([task.cancel] * heeded)
         if threading.current_thread() is threading.main_thread():
             for signum in SIGNALS:
                 # Under nohup a hang-up is ignored, and stays so.
                 if signum != signal.SIGHUP or signal.getsignal(signum) != signal.SIG_IGN:
-                    loop.add_signal_handler(signum, lambda: next(first, bool)())
+                    loop.add_signal_handler(signum, lambda: next(cancels, bool)())
         return await task
 
     try:
@@ -71,9 +83,14 @@ def blank_record(plan: Plan) -> Record:
 
 class Run:
     def __init__(
-        self, plan: Plan, crews: Mapping[str, Crew], store: Store | None, progress: Progress
+        self,
+        plan: Plan,
+        crews: Mapping[str, Crew],
+        store: Store | None,
+        progress: Progress,
+        pacer: Pacer | None = None,
     ) -> None:
-        self._plan, self._store, self._progress = plan, store, progress
+        self._plan, self._store, self._progress, self._pacer = plan, store, progress, pacer
         self._header, self._began = blank_record(plan), time.monotonic()
         self._urgent = asyncio.Event()
         self._nodes = [Node(name, crew, plan, self._urgent.set) for name, crew in crews.items()]
@@ -121,9 +138,8 @@ class Run:
 
     async def _burn(self) -> None:
         plan, evidence = self._plan, [node.evidence for node in self._nodes]
-        loads = any(name not in UNLOADED for name in plan.checks)
         self._begin(f"inventory of {counted(len(evidence), 'node')}")
-        await asyncio.gather(*(node.open(loads) for node in self._nodes))
+        await asyncio.gather(*(node.open() for node in self._nodes))
         require_one_domain(evidence)
         seconds = schedule(plan, evidence)
         self._recall()
@@ -140,6 +156,8 @@ class Run:
                 self._checkpoint()
                 await STEPS[stage.check](stage)
                 await stage.observe()
+            if self._pacer and stages:
+                await hold_load(stages[-1], asyncio.ensure_future(self._pacer.may_stop()))
         finally:
             watcher.cancel()
 
@@ -150,7 +168,7 @@ class Run:
             elif len(self._nodes) > 1 and node.imex_problem:
                 self._say(f"{node.name} cannot reach other nodes over NVLink: {node.imex_problem}")
             if self._store and node.name and node.host and node.host.boot_id:
-                recent = islice(self._store.newest_runs(node.name, self._header.simulated), RECENT_RUNS)
+                recent = islice(self._store.newest("nodes", node.name, self._header.simulated), RECENT_RUNS)
                 node.previous = next(
                     (run for run in recent if run.host and run.host.boot_id == node.host.boot_id), None
                 )

@@ -17,7 +17,7 @@ from burnin.model.readings import Corruption, Hello, LogReading, Mishap, Transfe
 from burnin.model.snapshot import DriverSnapshot, GpuIdentity, GpuSnapshot, HostSnapshot
 from burnin.runner.crews import LOAD, Crew
 from burnin.runner.jobs import Job, Receiver, Task
-from burnin.runner.plan import Plan
+from burnin.runner.plan import UNLOADED, Plan
 
 _SYSTEM, _DRIVER = "system", "driver"
 
@@ -49,7 +49,7 @@ class Node:
         if mishap and mishap.kind not in ("node-down", "stopped"):
             self.evidence.mishaps.setdefault(part, mishap)
 
-    async def open(self, loads: bool) -> None:
+    async def open(self) -> None:
         """Take the baseline. All that is read after this counts as having happened during the run."""
         part = self.evidence.part
         await asyncio.gather(
@@ -57,15 +57,13 @@ class Node:
             self._ask(part, _DRIVER, state.read_driver, self._take),
         )
         chosen = self._chosen(self.evidence.driver.gpus) if self.evidence.driver else []
-        if loads:
+        if self.plan.loads:
             names = [
-                gpu.uuid
-                for gpu in chosen
-                if gpu.uuid and set(self.plan.checks) - {"inventory", "health", "host-memory"}
+                gpu.uuid for gpu in chosen if gpu.uuid and set(self.plan.checks) - {*UNLOADED, "host-memory"}
             ]
             names += ["host-memory"] if {"host-memory", "combined"} & {*self.plan.checks} else []
             await self._ask(part, _SYSTEM, state.claim, self._take, names=names)
-        self.evidence.gpus = list(await asyncio.gather(*(self._first_look(gpu, loads) for gpu in chosen)))
+        self.evidence.gpus = list(await asyncio.gather(*(self._first_look(gpu) for gpu in chosen)))
         self.gpus = [Target(self, gpu.part, gpu) for gpu in self.evidence.gpus]
         self._opened = time.monotonic()
 
@@ -77,12 +75,12 @@ class Node:
             raise InputError(f"--gpu {min(unknown)}: no such GPU; {self.evidence.name} shows {has}")
         return [gpu for gpu, own in zip(listed, names, strict=True) if not wanted or wanted & own]
 
-    async def _first_look(self, identity: GpuIdentity, loads: bool) -> GpuEvidence:
+    async def _first_look(self, identity: GpuIdentity) -> GpuEvidence:
         name, seen = self.evidence.name, list[Model]()
         wait = {
             "seconds": self.plan.profile.settle,
             "links": self.plan.platform.nvlink.links or 0,
-            "idle": loads,
+            "idle": self.plan.loads,
         }
         await self._ask(
             identity.part(name),
@@ -98,7 +96,7 @@ class Node:
         gpu = GpuEvidence(name, snapshot)
         if mishap := self.evidence.mishaps.pop(identity.part(name), None):
             self.evidence.mishaps[gpu.part] = mishap
-        gpu.busy = (snapshot.processes or []) if loads else []
+        gpu.busy = (snapshot.processes or []) if self.plan.loads else []
         return gpu
 
     async def observe(self) -> None:

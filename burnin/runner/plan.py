@@ -14,6 +14,7 @@ from burnin.model.units import Size
 if TYPE_CHECKING:
     from burnin.sim.node import SimulatedNode
 
+UNLOADED = ("inventory", "health")
 # Virtual workers answer in milliseconds.
 SIMULATED_TIMEOUT = 5.0
 SIMULATED_PASSES = 120
@@ -70,6 +71,10 @@ class Plan:
     where: Sequence[str] = ()  # the flags that chose a rack's nodes
     sweep: str | None = None
     swing_phase: float | None = None  # the share of a period, on the wall clock, at which load rises
+
+    @property
+    def loads(self) -> bool:
+        return any(name not in UNLOADED for name in self.checks)
 
     @property
     def command(self) -> str:

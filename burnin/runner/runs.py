@@ -2,17 +2,17 @@
 
 import os
 import socket
-from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from burnin.model.errors import InputError
 from burnin.model.record import Record
-from burnin.runner.conduct import Progress, Run, run_until_signal
+from burnin.runner.conduct import Pacer, Progress, Run, run_until_signal
 from burnin.runner.crews import AbsentCrew, AgentCrew, Crew, local_crew
-from burnin.runner.plan import Options, Plan, Scrub, make_plan
+from burnin.runner.plan import UNLOADED, Options, Plan, Scrub, make_plan
 from burnin.store import Store
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 MAX_RACK_NODES = 576
 
 Results = str | Path | None
-Gate = Callable[[], AbstractAsyncContextManager[float | None]]
 
 
 def silent(text: str) -> None:
@@ -52,7 +51,7 @@ def scrub_node(
 ) -> Record:
     """Patrol this node's free memory, at `rate` bytes a second."""
     plan, memories = make_plan(options or Options()), ("host-memory", "hbm-memory")
-    allowed = ("inventory", "health", *memories)
+    allowed = (*UNLOADED, *memories)
     if plan.options.allow_power_swing or {*plan.options.checks} - {*allowed}:
         raise InputError(f"a scrub has only the checks {' and '.join(memories)}")
     checks = plan.checks if plan.options.checks else allowed
@@ -61,14 +60,14 @@ def scrub_node(
     )
 
 
+def node_name() -> str:
+    """Slurm's name for a node is the one that racks and drains use."""
+    return os.environ.get("SLURMD_NODENAME") or socket.gethostname().split(".")[0]
+
+
 def _run_here(plan: Plan, results: Results, progress: Progress) -> Record:
     simulated = plan.simulated_nodes(["node00"])[0] if plan.options.simulate else None
-    # Slurm's name for a node is the one that racks and drains use.
-    name = (
-        simulated.name
-        if simulated
-        else os.environ.get("SLURMD_NODENAME") or socket.gethostname().split(".")[0]
-    )
+    name = simulated.name if simulated else node_name()
     store = open_store(results)
     return run_until_signal(Run(plan, {name: local_crew(simulated)}, store, progress).conduct())
 
@@ -117,12 +116,15 @@ class RackRun:
             {node.name: node for node in plan.simulated_nodes(names)} if plan.options.simulate else {}
         )
 
-    async def conduct(self, store: Store | None, progress: Progress, gate: Gate = nullcontext) -> Record:
-        """`gate` is entered once the nodes are had, and before they are loaded. It gives the swing's phase."""
+    async def conduct(self, store: Store | None, progress: Progress, pacer: Pacer | None = None) -> Record:
         reserve = self._launcher.reserve(self.names, self.plan) if self._launcher else nullcontext(None)
-        async with reserve as commands, gate() as phase:
+        async with reserve as commands:
+            plan = replace(self.plan, swing_phase=await pacer.may_start()) if pacer else self.plan
             crews = {name: self._crew(name, commands[name] if commands else None) for name in self.names}
-            return await Run(replace(self.plan, swing_phase=phase), crews, store, progress).conduct()
+            record = await Run(plan, crews, store, progress, pacer).conduct()
+            if pacer:
+                await pacer.may_release(record)
+            return record
 
     def _crew(self, name: str, command: list[str] | str | None) -> Crew:
         simulated = self._simulated.get(name)

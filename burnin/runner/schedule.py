@@ -6,16 +6,14 @@ from collections.abc import Sequence
 from burnin.model.errors import InputError
 from burnin.model.evidence import NodeEvidence
 from burnin.model.part import Part
-from burnin.runner.plan import Plan
-
-UNLOADED = ("inventory", "health")
+from burnin.runner.plan import UNLOADED, Plan
 
 
 def schedule(plan: Plan, nodes: Sequence[NodeEvidence]) -> dict[str, float]:
     """Sets each node's checks and targets. Returns the seconds of each check that loads anything."""
     kept = [name for name in plan.checks if plan.options.checks or _applies(plan, nodes, name)]
     shares = {name: share for name, share in plan.profile.shares.items() if name in kept}
-    seconds = {
+    seconds: dict[str, float] = {
         name: plan.profile.duration * shares[name] / sum(shares.values()) for name in kept if name in shares
     }
     for node in nodes:

@@ -12,6 +12,7 @@ from burnin.runner.stage import Stage
 
 FEWEST_PERIODS = 2
 LIGHTEST_LOAD = 0.02
+HOLD_SECONDS = 0.5
 
 
 async def swing_power(stage: Stage) -> None:
@@ -51,3 +52,17 @@ async def swing_power(stage: Stage) -> None:
             gpu.measure(stage.check, "depth", 1 - trough / peak, "ratio")
             gpu.measure(stage.check, "depth_planned", settings.depth, "ratio")
             gpu.finish(stage.check)
+
+
+async def hold_load(stage: Stage, released: "asyncio.Future[None]") -> None:
+    """Keep the GPUs working until the site's ramp lets this rack's load drop."""
+    arguments = {
+        "settings": stage.plan.profile.compute,
+        "levels": [(1.0, HOLD_SECONDS)],
+        "seed": stage.plan.seed,
+    }
+    await asyncio.wait([released], timeout=HOLD_SECONDS / 4)
+    while not released.done():
+        gpus = [] if any(gpu.braked for gpu in stage.domain.gpus) else stage.gpus
+        loads = (gpu.load(stage.check, hold_levels, **arguments) for gpu in gpus)
+        await asyncio.gather(asyncio.wait([released], timeout=HOLD_SECONDS), *loads)

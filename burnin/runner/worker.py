@@ -1,6 +1,5 @@
 """A worker process: it runs one job at a time, and shows that it is alive only while it makes progress."""
 
-import ctypes
 import mmap
 import os
 import signal
@@ -10,10 +9,10 @@ import time
 from collections.abc import Callable
 
 from burnin.model.machine import Machine
+from burnin.runner.child import end_with_parent
 from burnin.runner.jobs import Job, Message, encode_end, encode_reading, from_line, to_line
 
 BEAT_SECONDS = 0.1
-PR_SET_PDEATHSIG = 1
 
 
 class WallClock:
@@ -75,7 +74,7 @@ def _serve(message: Message, machine: Machine, output: _Output) -> None:
 
 
 def main() -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    end_with_parent(signal.SIGKILL)
     output, messages = _Output(), filter(None, map(from_line, sys.stdin.buffer))
     greeting = next(messages, None)
     if greeting is None or greeting["parent"] != os.getppid():

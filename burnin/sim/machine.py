@@ -180,7 +180,7 @@ class _System:
                 if (index, code) not in self._logged:
                     self._logged.add((index, code))
                     stamp = int((UPTIME + node.read(index, Gauge.LOADED)) * 1e6)
-                    yield f"4,{len(self._logged)},{stamp},-;NVRM: Xid (PCI:{(gpu.pci or '')[:-2]}): {code}, {text}"
+                    yield f"4,0,{stamp},-;NVRM: Xid (PCI:{(gpu.pci or '')[:-2]}): {code}, {text}"
 
     def claim(self, names: Iterable[str]) -> None:
         """Each run builds its own virtual node, so there is never another holder."""

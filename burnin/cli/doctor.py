@@ -1,0 +1,24 @@
+from pathlib import Path
+
+import click
+
+from burnin.cli.options import json_option, print_json, results_option
+
+
+@click.command("doctor")
+@results_option
+@json_option
+def command(results: Path, as_json: bool) -> None:
+    """Say what this machine can and cannot test, and how to mend it."""
+    from burnin.report.console import console, plain, table
+    from burnin.runner.doctor import examine
+
+    abilities = examine(results)
+    if as_json:
+        print_json({"abilities": abilities})
+        return
+    grid = table("", "", "")
+    for ability in abilities:
+        mark = plain("yes", "green") if ability.ready else plain("no", "yellow")
+        grid.add_row(ability.name, mark, plain(ability.detail))
+    console().print(grid)

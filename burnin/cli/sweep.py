@@ -1,0 +1,55 @@
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from burnin.cli.options import WATTS, print_json
+from burnin.cli.run_options import launcher_options, progress, run_options, take_launcher
+from burnin.model.units import DAY
+
+
+@click.command("sweep")
+@launcher_options
+@click.option(
+    "--topology",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Slurm's topology.conf: a rack a block.",
+)
+@click.option(
+    "--racks", type=click.IntRange(1, 20_000), help="With --simulate: the size of the virtual fleet."
+)
+@click.option("--resume", is_flag=True, help="Go on with the latest sweep of the same racks and profile.")
+@click.option("--power-budget", type=WATTS, help="What the running racks may draw together, such as 2MW.")
+@click.option(
+    "--max-ramp", type=WATTS, help="Watts a minute, for starts and for stops.  [default: the budget]"
+)
+@click.option("--fan-out", type=click.IntRange(1, 256), help="The most racks at once.  [default: 32]")
+@click.option("--drain", is_flag=True, help="Drain failed nodes in Slurm, and resume our own once cleared.")
+@click.option(
+    "--max-drain",
+    type=click.IntRange(0),
+    default=10,
+    show_default=True,
+    help="The most nodes to keep drained.",
+)
+@run_options
+def command(results: Path, as_json: bool, **given: Any) -> None:
+    """Run every rack of a fleet, within a power budget.
+
+    Racks come from --topology, from --nodes (cut in order into domains of the platform's size), or
+    from --simulate PLATFORM --racks N. The launcher is slurm unless you choose another.
+    """
+    from burnin.report.terminal import print_sweep
+    from burnin.runner.plan import Options
+    from burnin.runner.sweep import SweepOptions, run_sweep
+
+    asked = SweepOptions(**{field.name: given.pop(field.name) for field in fields(SweepOptions)})
+    launcher = take_launcher(given, default=None if given["simulate"] else "slurm", wait=DAY)
+    result = run_sweep(Options(**given), asked, launcher, results, progress)
+    if as_json:
+        print_json(result)
+    else:
+        print_sweep(result)
+    raise click.exceptions.Exit(result.verdict.exit_code)

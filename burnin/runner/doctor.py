@@ -1,0 +1,124 @@
+"""What this machine can test, and how to mend what it cannot. Drivers are called in workers, as in a run."""
+
+import asyncio
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from burnin.checks.all_reduce import new_group
+from burnin.checks.readiness import try_gpu, try_host_memory
+from burnin.model.base import Model
+from burnin.model.errors import InputError
+from burnin.model.evidence import NodeEvidence
+from burnin.model.finding import Measurement
+from burnin.model.units import counted, format_bytes
+from burnin.runner.conduct import run_until_signal
+from burnin.runner.crews import ProcessCrew
+from burnin.runner.jobs import Task
+from burnin.runner.node import Node
+from burnin.runner.plan import Options, make_plan
+from burnin.runner.runs import node_name
+from burnin.store import Store
+
+
+@dataclass(frozen=True)
+class Ability:
+    name: str
+    ready: bool
+    detail: str  # what was found; or what is missing, and its cure
+
+
+def examine(results: Path) -> list[Ability]:
+    return [*run_until_signal(_examine()), _store(results), *_launchers()]
+
+
+async def _examine() -> list[Ability]:
+    node = Node(node_name(), ProcessCrew(None), make_plan(Options(profile="health")), lambda: None)
+    try:
+        await node.open()
+        await node.observe()
+        host, gpu = await asyncio.gather(_host_memory(node), _gpu_load(node))
+        return [*host, *_driver(node.evidence), *gpu, *_system(node.evidence)]
+    finally:
+        await node.crew.close()
+
+
+async def _attempt(
+    node: Node, worker: str, task: Task, **arguments: Any
+) -> tuple[dict[str, float], str | None]:
+    readings: list[Model] = []
+    mishap = await node.call(worker, task, readings.append, node.plan.profile.startup, **arguments)
+    values = {found.name: found.value for found in readings if isinstance(found, Measurement)}
+    return values, mishap.message if mishap else None
+
+
+async def _host_memory(node: Node) -> list[Ability]:
+    found, problem = await _attempt(node, "host", try_host_memory, part=node.evidence.memory)
+    readable = "physical" in found
+    return [
+        Ability("host memory", not problem, problem or f"{format_bytes(found['free'])} can safely be tested"),
+        Ability(
+            "physical addresses",
+            readable,
+            "readable" if readable else "Run as root to see or offline bad pages.",
+        ),
+    ]
+
+
+def _driver(node: NodeEvidence) -> Iterator[Ability]:
+    driver, problem = node.driver, next((mishap.message for mishap in node.mishaps.values()), None)
+    if driver and driver.gpus and not problem:
+        yield Ability("GPU health", True, f"driver {driver.version}, {counted(len(driver.gpus), 'GPU')}")
+    else:
+        on_bus = len(node.host.pci_gpus or ()) if node.host else 0
+        why = problem or (driver.problem if driver else None) or "The driver lists no GPU."
+        yield Ability("GPU health", False, f"The PCI bus shows {counted(on_bus, 'NVIDIA GPU')}. {why}")
+
+
+async def _gpu_load(node: Node) -> list[Ability]:
+    idle = [
+        target.part for target in node.gpus if target.ready and target.gpu and not target.gpu.last.processes
+    ]
+    if not idle:
+        why = (
+            "Every GPU is busy, lost or in MIG mode."
+            if node.gpus
+            else "It needs a GPU, its driver, and the extra `cuda13` (driver 580 or later) or `cuda12`."
+        )
+        return [Ability("GPU load", False, why)]
+    _, problem = await _attempt(node, "gpu", try_gpu, part=idle[0])
+    _, no_nccl = await _attempt(node, "gpu", new_group, part=idle[0])
+    return [
+        Ability("GPU load", not problem, problem or f"the kernels compile and load on GPU {idle[0].gpu}"),
+        Ability("all-reduce", not no_nccl, no_nccl or "NCCL loads"),
+    ]
+
+
+def _system(node: NodeEvidence) -> Iterator[Ability]:
+    if not node.host:
+        return
+    yield Ability("kernel log", not node.log.problem, node.log.problem or "readable")
+    edac = node.host.edac
+    missing = "No EDAC counters. Load the EDAC driver, such as ghes_edac; a virtual machine has none."
+    yield Ability(
+        "host ECC counters", edac is not None, missing if edac is None else counted(len(edac), "counter")
+    )
+    yield Ability(
+        "NVLink across nodes", not node.host.imex_problem, node.host.imex_problem or "IMEX is ready"
+    )
+
+
+def _store(results: Path) -> Ability:
+    try:
+        Store(results).prepare()
+    except InputError as error:
+        return Ability("results", False, f"{error}. Choose another folder with --results.")
+    return Ability("results", True, f"{results} is writable")
+
+
+def _launchers() -> Iterator[Ability]:
+    for name, program in (("slurm", "srun"), ("ssh", "ssh")):
+        path = shutil.which(program)
+        yield Ability(f"--launcher {name}", path is not None, path or f"Put `{program}` on the PATH.")

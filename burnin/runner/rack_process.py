@@ -1,0 +1,101 @@
+"""Each rack of a sweep runs in a process of its own, so that one's diagnosis never delays another's load.
+
+The rack asks before each step, and goes on when the sweep answers.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from pydantic import TypeAdapter
+
+from burnin.model.errors import InputError
+from burnin.model.record import Record
+from burnin.runner.child import MAX_LINE, child_environment, end_with_parent, listen, python_module, say
+from burnin.runner.conduct import run_until_signal
+from burnin.runner.jobs import Message, from_line, to_line
+from burnin.runner.runs import silent
+from burnin.runner.sweep_racks import RackOrder
+from burnin.store import Store
+
+_ORDER = TypeAdapter(RackOrder)
+
+
+class RackProcess:
+    """The sweep's end."""
+
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process = process
+        self.last_words, self.interrupted = "", asyncio.Event()
+
+    @classmethod
+    async def start(cls, order: RackOrder) -> "RackProcess":
+        process = await asyncio.create_subprocess_exec(
+            *python_module(sys.executable, "rack_process"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+            env=child_environment(),
+            start_new_session=True,
+            limit=MAX_LINE,
+        )
+        rack = cls(process)
+        rack.answer({"parent": os.getpid(), "order": _ORDER.dump_python(order, mode="json")})
+        return rack
+
+    async def questions(self) -> AsyncIterator[Message]:
+        assert self._process.stdout
+        async for line in self._process.stdout:
+            if (message := from_line(line)) is not None:
+                yield message
+            elif line.strip():
+                self.last_words = line.decode(errors="replace").strip()
+        await self._process.wait()
+
+    def answer(self, message: Message) -> None:
+        assert self._process.stdin
+        self._process.stdin.write(to_line(message))
+
+    def interrupt(self) -> None:
+        self.interrupted.set()
+        with suppress(ProcessLookupError):
+            self._process.terminate()
+
+
+class _AskTheSweep:
+    def __init__(self, answers: asyncio.StreamReader) -> None:
+        self._answers = answers
+
+    async def _ask(self, question: Message) -> Message:
+        say(question)
+        return from_line(await self._answers.readline()) or {}
+
+    async def may_start(self) -> float:
+        if "phase" not in (answer := await self._ask({"ask": "start"})):
+            raise InputError("the sweep has ended")
+        return float(answer["phase"])
+
+    async def may_stop(self) -> None:
+        await self._ask({"ask": "stop"})
+
+    async def may_release(self, record: Record) -> None:
+        await self._ask({"ask": "release", "record": record.model_dump(mode="json")})
+
+
+async def _run() -> None:
+    answers = await listen()
+    greeting = from_line(await answers.readline())
+    if greeting and greeting["parent"] == os.getppid():
+        order = _ORDER.validate_python(greeting["order"])
+        await order.run().conduct(Store(order.results), silent, _AskTheSweep(answers))
+
+
+if __name__ == "__main__":
+    end_with_parent(signal.SIGTERM)
+    try:
+        run_until_signal(_run())
+    except (InputError, KeyboardInterrupt) as error:
+        sys.exit(str(error) or "it was stopped before it began")
