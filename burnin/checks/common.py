@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from burnin.model.errors import UnavailableError
 from burnin.model.machine import Clock, Gpu, Machine, Memory, Monitor, Outcome
 from burnin.model.part import Part
 from burnin.model.readings import Corruption, Medium
@@ -16,7 +17,11 @@ def gpu_of(machine: Machine, part: Part) -> Gpu:
 
 def monitor_of(machine: Machine, part: Part) -> Monitor:
     assert part.gpu is not None
-    return machine.monitor(part.gpu)
+    monitor = machine.monitor(part.gpu)
+    # Not opened by UUID, since that call fails when any GPU of the node is lost.
+    if part.uuid and monitor.uuid not in (None, part.uuid):
+        raise UnavailableError(f"the driver has renumbered its GPUs: {part.gpu} is now {monitor.uuid}")
+    return monitor
 
 
 def memory_of(machine: Machine, part: Part, threads: int | None) -> tuple[Memory, Medium]:

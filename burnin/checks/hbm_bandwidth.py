@@ -10,7 +10,7 @@ from burnin.checks.memory import allocate
 from burnin.model.finding import Measurement
 from burnin.model.machine import Machine
 from burnin.model.part import Part
-from burnin.model.patterns import Motion, Step, random_fill
+from burnin.model.patterns import Step, random_fill, swaps
 from burnin.model.profile import TransferSettings
 from burnin.model.readings import Corruption
 from burnin.model.units import GB
@@ -26,9 +26,10 @@ def hbm_bandwidth(
     with closing(allocate(gpu, min(settings.size.of(gpu.free()), gpu.free()))) as region:
         deadline, repeats = clock.now() + seconds, 0
         while repeats < FEWEST_REPEATS or clock.now() < deadline:
-            fill, swap = random_fill(seed, repeats), Step("block-move", None, None, Motion.SWAP)
+            fill = random_fill(seed, repeats)
+            there, back = swaps(fill)
             write, read = Step("random", None, fill), Step("random", fill, None)
-            for name, step in (("write", write), ("copy", swap), ("copy", swap), ("read", read)):
+            for name, step in (("write", write), ("copy", there), ("copy", back), ("read", read)):
                 outcome = region.run(step)
                 yield from wrong_data(part, "hbm", outcome, step.pattern)
                 if traffic := step.traffic(region.size):

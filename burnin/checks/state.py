@@ -3,8 +3,10 @@
 import os
 from collections.abc import Iterator
 
+from burnin.checks.common import monitor_of
 from burnin.model.errors import UnavailableError
 from burnin.model.machine import Machine
+from burnin.model.part import Part
 from burnin.model.readings import Hello, LogReading, Watched
 from burnin.model.snapshot import DriverSnapshot, GpuSnapshot, HostSnapshot
 from burnin.readers.kernel_log import read_events
@@ -29,9 +31,9 @@ def claim(machine: Machine, names: list[str]) -> Iterator[Hello]:
     yield Hello(pid=os.getpid())
 
 
-def settle(machine: Machine, index: int, seconds: float, links: int, idle: bool) -> Iterator[GpuSnapshot]:
+def settle(machine: Machine, part: Part, seconds: float, links: int, idle: bool) -> Iterator[GpuSnapshot]:
     """The first snapshot, taken once links have trained and the last job has left, or the wait is over."""
-    monitor, clock = machine.monitor(index), machine.clock
+    monitor, clock = monitor_of(machine, part), machine.clock
     deadline = clock.now() + seconds
     snapshot = monitor.snapshot()
     while _unsettled(snapshot, links, idle) and clock.now() < deadline:
@@ -49,8 +51,8 @@ def _unsettled(gpu: GpuSnapshot, links: int, idle: bool) -> bool:
     return up < links or joining or (idle and bool(gpu.processes))
 
 
-def read_gpu(machine: Machine, index: int) -> Iterator[Watched | GpuSnapshot]:
-    monitor = machine.monitor(index)
+def read_gpu(machine: Machine, part: Part) -> Iterator[Watched | GpuSnapshot]:
+    monitor = monitor_of(machine, part)
     yield Watched(samples=monitor.samples(), xids=monitor.xids())
     yield monitor.snapshot()
 

@@ -37,7 +37,8 @@ def _same_node(cause: Finding, symptom: Finding) -> bool:
 
 def _same_memory(cause: Finding, symptom: Finding) -> bool:
     """The log and EDAC may spell one module differently, so the log's word joins the counters'."""
-    return _same_node(cause, symptom) and (symptom.part.name is None or "lines" in symptom.evidence)
+    logged_and_counted = "lines" in symptom.evidence and "lines" not in cause.evidence
+    return _same_node(cause, symptom) and (symptom.part.name is None or logged_and_counted)
 
 
 def _shared_load(cause: Finding, symptom: Finding) -> bool:
@@ -48,15 +49,20 @@ def _anywhere(cause: Finding, symptom: Finding) -> bool:
     return True
 
 
+def _earlier(found: Finding) -> bool:
+    return "earlier" in found.evidence
+
+
 @dataclass(frozen=True)
 class Explains:
     causes: frozenset[str]
     symptoms: frozenset[str]
     reaches: Callable[[Finding, Finding], bool]
+    live_only: bool = False  # it assumes that both happened in one run, which a saved log does not show
 
 
 _UNTESTED = _codes("not-measured worker-lost low-coverage link-unproven not-nvlink links-unknown")
-_AFTERMATH = _UNTESTED | _codes("recovery-needed xid-cleanup xid-application gpu-hang")
+_AFTERMATH = _UNTESTED | _codes("recovery-needed xid-cleanup xid-application gpu-hang gpu-error")
 _MEMORY = _AFTERMATH | _codes("xid-memory remap-pending remap-new lifetime-errors")
 _LINK_FAULTS = _codes("link-down link-flap link-errors link-slow link-marginal")
 _LINK_AFTERMATH = _AFTERMATH | _codes("nvlink-slow fabric-degraded fabric-unhealthy xid-nvlink link-history")
@@ -95,7 +101,8 @@ _EXPLANATIONS = [
     Explains(_codes("host-link-degraded"), _codes("host-link-slow"), _same_gpu),
     Explains(_codes("not-nvlink"), _codes("nvlink-slow"), _same_gpu),
     Explains(
-        _codes("gpu-hang gpu-busy mig-enabled xid-application recovery-needed fabric-unhealthy worker-lost"),
+        _codes("""gpu-hang gpu-error gpu-busy mig-enabled xid-application recovery-needed fabric-unhealthy
+            worker-lost"""),
         _UNTESTED,
         _same_gpu,
     ),
@@ -111,11 +118,17 @@ _EXPLANATIONS = [
     Explains(
         _codes("switch-errors"), _codes("nvlink-slow"), lambda cause, found: found.part in cause.affected
     ),
-    Explains(_BROKEN | _codes("switch-errors node-down imex-unavailable gpu-busy"), _UNTESTED, _shared_load),
+    Explains(_BROKEN | _FABRIC - {"link-marginal"}, _codes("gpu-error"), _shared_load),
+    Explains(
+        _BROKEN | _codes("gpu-error switch-errors node-down imex-unavailable gpu-busy"),
+        _UNTESTED,
+        _shared_load,
+    ),
     Explains(
         _BROKEN | _FABRIC,
         _codes("xid-nvlink xid-cleanup"),
-        lambda cause, symptom: cause.severity.rank < symptom.severity.rank,
+        lambda cause, symptom: cause.severity.rank < symptom.severity.rank and not _earlier(symptom),
+        live_only=True,
     ),
 ]
 
@@ -123,7 +136,8 @@ _EXPLANATIONS = [
 _SHAREABLE = _UNTESTED | _codes(
     """thermal-slowdown too-hot hardware-slowdown hbm-slow compute-slow host-link-slow nvlink-slow
     fabric-unhealthy fabric-degraded links-missing ecc-off wrong-gpu mig-enabled gpu-busy swing-shallow
-    power-brake firmware-drift host-errors-unknown log-unreadable no-gpu nic-missing imex-unavailable"""
+    power-brake firmware-drift host-errors-unknown log-unreadable no-gpu nic-missing imex-unavailable
+    gpu-error"""
 )
 
 
@@ -133,7 +147,8 @@ def one_per_cause(domain: Domain, raw: Iterable[Finding]) -> list[Finding]:
     findings.sort(key=lambda found: found.severity.rank)
     findings = _merge_repeats(_blame_switches(domain, findings))
     for explanation in _EXPLANATIONS:
-        findings = _fold(findings, explanation)
+        if domain.nodes[0].live or not explanation.live_only:
+            findings = _fold(findings, explanation)
     for node in domain.nodes:
         if len(node.gpus) > 1:
             findings = _share(findings, [gpu.part for gpu in node.gpus], node.part, "GPU")
@@ -186,6 +201,7 @@ def _fold(findings: list[Finding], explanation: Explains) -> list[Finding]:
                 cause is not symptom
                 and id(cause) not in folded
                 and grave_enough
+                and _earlier(cause) <= _earlier(symptom)
                 and explanation.reaches(cause, symptom)
             ):
                 _absorb(cause, symptom)
@@ -195,11 +211,13 @@ def _fold(findings: list[Finding], explanation: Explains) -> list[Finding]:
 
 
 def _share(findings: list[Finding], members: list[Part], whole: Part, noun: str) -> list[Finding]:
-    groups: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    groups: dict[tuple[str, str, str], list[Finding]] = defaultdict(list)
     wanted = set(members)
     for found in findings:
         if found.code in _SHAREABLE and found.part in wanted:
-            groups[found.code, found.severity].append(found)
+            # Workers that were lost in different ways are no shared symptom: one may be the culprit.
+            how = found.message if found.code == "worker-lost" else ""
+            groups[found.code, found.severity, how].append(found)
     for group in groups.values():
         if {found.part for found in group} == wanted:
             affected = [

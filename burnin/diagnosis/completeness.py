@@ -12,6 +12,8 @@ from burnin.model.units import format_bytes
 
 # In these, one GPU's trouble stalls its partners.
 SHARED_CHECKS = ("nvlink", "all-reduce", "combined")
+# CUDA's errors that no program can cause: uncorrectable ECC, uncorrectable NVLink, and a contained error.
+HARDWARE_STATUSES = (214, 220, 226)
 
 
 def judge_completeness(domain: Domain) -> Iterator[Finding]:
@@ -51,6 +53,9 @@ def _mishaps(domain: Domain, node: NodeEvidence, name: str, mishaps: dict[Part, 
         if mishap.kind == "hung" and part.kind == "gpu" and stands_out:
             message = f"It hung in {name}: {mishap.message}"
             yield Finding(FAIL, "gpu-hang", part, Action.RESET, message, check=name)
+        elif mishap.status in HARDWARE_STATUSES:
+            message = f"CUDA reported a hardware error in {name}: {mishap.message}"
+            yield Finding(FAIL, "gpu-error", part, Action.RESET, message, {"status": mishap.status}, name)
         else:
             code = "worker-lost" if mishap.kind in ("hung", "died", "error") else "not-measured"
             message = f"{name} did not finish: {mishap.message}"

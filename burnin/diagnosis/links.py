@@ -16,6 +16,8 @@ SPEED_TOLERANCE = 0.1
 
 _UP = ("active", "asleep")
 _GRAVE: tuple[LinkCounter, ...] = ("symbol_errors", "recoveries", "failed_recoveries")
+# A week of traffic on a sound link raises these, so between runs they are no news.
+_MILD: tuple[LinkCounter, ...] = ("effective_errors", "crc_errors", "replays")
 
 
 def judge_links(domain: Domain) -> Iterator[Finding]:
@@ -86,7 +88,8 @@ def _counters(gpu: GpuEvidence, link: LinkEvidence) -> dict[str, Any]:
 
 
 def _integrity(domain: Domain, node: NodeEvidence, gpu: GpuEvidence, link: LinkEvidence) -> Finding | None:
-    limit, reported = domain.limits.effective_ber, link.last.effective_ber or 0.0
+    limit = domain.limits.effective_ber
+    reported = max(link.last.effective_ber or 0.0, link.last.symbol_ber or 0.0)
     rises = dict(link.rises)
     rises.pop("raw_errors", None)  # normal in any number; the raw BER is judged against peers
     if not rises and not link.dropped and reported <= limit:
@@ -175,17 +178,19 @@ def _history(domain: Domain, node: NodeEvidence, gpu: GpuEvidence) -> Iterator[F
     stored = {row.link: row.counters or {} for row in (previous and previous.links) or ()}
     lifetime = {}
     for link in gpu.first.links or ():
-        if not (grave := {name: link.counters[name] for name in _GRAVE if link.counters.get(name)}):
+        if not (past := {name: link.counters[name] for name in _GRAVE + _MILD if link.counters.get(name)}):
             continue
         before = stored.get(link.link, {})
         if rises := {
-            name: count - before[name] for name, count in grave.items() if count > before.get(name, count)
+            name: count - before[name]
+            for name, count in past.items()
+            if name in _GRAVE and count > before.get(name, count)
         }:
             message = f"Counters rose since the previous run: {_listed(rises)}."
             evidence = {"before": before, "after": link.counters, "between_runs": True}
             yield Finding(WARN, "link-errors", gpu.part.with_link(link.link), Action.WATCH, message, evidence)
         else:
-            lifetime[str(link.link)] = grave
+            lifetime[str(link.link)] = past
     if lifetime:
         message = f"Lifetime counters show past errors or recoveries on link {', '.join(lifetime)}."
         yield Finding(INFO, "link-history", gpu.part, Action.NONE, message, {"links": lifetime})

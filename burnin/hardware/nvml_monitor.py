@@ -56,6 +56,7 @@ class NvmlMonitor:
         nvml.start()
         self._clock = clock
         self._identity = GpuIdentity(index=index)
+        self.uuid: str | None = None
         self._refusal: int | None = None
         self._samples: deque[Sample] = deque(maxlen=KEPT_SAMPLES)
         self._events: XidEvents | None = None
@@ -71,6 +72,7 @@ class NvmlMonitor:
             return
         query = Query(self._handle)
         self._identity = nvml.identity(query, index)  # kept, so that a GPU that is lost later has a name
+        self.uuid = self._identity.uuid
         self._links = LinkReader(clock, query.number("GetArchitecture"))
 
     def snapshot(self) -> GpuSnapshot:

@@ -12,8 +12,8 @@ _BY_CLASS = {
     "host-link": "host-link-corrupt host-link-slow host-link-degraded host-link-errors",
     "compute": "compute-wrong compute-slow",
     "power-thermal": "power-brake hardware-slowdown thermal-slowdown too-hot swing-shallow",
-    "gpu": """gpu-lost gpu-hang gpu-missing gpu-hidden recovery-needed inforom-corrupt xid-gpu
-        xid-application xid-cleanup xid-unknown hardware-error""",
+    "gpu": """gpu-lost gpu-hang gpu-error gpu-missing gpu-hidden recovery-needed inforom-corrupt
+        xid-gpu xid-application xid-cleanup xid-unknown hardware-error""",
     "configuration": """no-gpu no-platform wrong-gpu gpu-count gpu-memory-size nic-missing nic-slow
         firmware-drift domain-size provisional-platform mig-enabled""",
     "untested": """gpu-busy node-down no-driver worker-lost not-measured low-coverage interrupted

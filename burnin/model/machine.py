@@ -130,6 +130,8 @@ class Gpu(Memory, Protocol):
 class Monitor(Protocol):
     """NVML's view of one GPU. A lost GPU gives a snapshot that says so, not an exception."""
 
+    uuid: str | None
+
     def snapshot(self) -> GpuSnapshot: ...
 
     def sample(self) -> Sample: ...

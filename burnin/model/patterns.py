@@ -109,6 +109,14 @@ def random_fill(*numbers: int) -> Fill:
     return Fill(Shape.RANDOM, derive(*numbers))
 
 
+def swaps(fill: Fill) -> list[Step]:
+    """There and back. The second finds every word wrong if the first did not run."""
+    return [
+        Step("block-move", None, None, Motion.SWAP, moves=held)
+        for held in (fill, replace(fill, twist=MOVE_WORDS))
+    ]
+
+
 def cycle(patterns: Sequence[Pattern], seed: int, number: int, dwell: float, held: Fill | None) -> list[Step]:
     """Every pattern once, on a region that holds `held`. The last step writes.
 
@@ -118,7 +126,7 @@ def cycle(patterns: Sequence[Pattern], seed: int, number: int, dwell: float, hel
     for pattern in patterns:
         for fill, motion, waits in _passes(pattern, derive(seed, number), number):
             if motion is Motion.SWAP:
-                steps.append(Step(pattern, None, None, motion, moves=fill))
+                steps += swaps(fill)
             else:
                 steps.append(Step(pattern, held, fill, motion, dwell if waits else 0.0))
                 held = fill
@@ -152,7 +160,6 @@ def _passes(pattern: Pattern, key: int, number: int) -> Iterator[tuple[Fill, Mot
             flipped = ~Fill(Shape.MODULO, number % MODULUS, key)
             yield from ((flipped, Motion.SPARE, False), (~flipped, up, False))
         case "block-move":
-            swapped = replace(fill, twist=MOVE_WORDS)
-            yield from ((fill, Motion.SWAP, False), (swapped, Motion.SWAP, False), (~fill, up, False))
+            yield from ((fill, Motion.SWAP, False), (~fill, up, False))
         case "bit-fade":
             yield from ((~fill, up, True), (fill, up, True))

@@ -84,3 +84,4 @@ class Mishap(Model):
 
     kind: Literal["hung", "died", "error", "unavailable", "refused", "node-down", "stopped"]
     message: str
+    status: int | None = None  # the error's number, where a CUDA library raised it

@@ -49,7 +49,8 @@ class Job:
         except InputError as error:
             return Mishap(kind="refused", message=str(error))
         except Exception as error:
-            return Mishap(kind="error", message=f"{type(error).__name__}: {error}"[:1000])
+            message, status = f"{type(error).__name__}: {error}"[:1000], getattr(error, "status", None)
+            return Mishap(kind="error", message=message, status=status if isinstance(status, int) else None)
         return None
 
     def encode(self) -> Message:

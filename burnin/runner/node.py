@@ -87,7 +87,7 @@ class Node:
             f"monitor:{identity.index}",
             state.settle,
             seen.append,
-            index=identity.index,
+            part=identity.part(name),
             **wait,
         )
         snapshot = seen[0] if seen and isinstance(seen[0], GpuSnapshot) else GpuSnapshot(identity=identity)
@@ -108,7 +108,7 @@ class Node:
     async def _observe_gpu(self, target: "Target") -> None:
         if target.part not in self.evidence.mishaps:
             await self._ask(
-                target.part, f"monitor:{target.part.gpu}", state.read_gpu, target.take, index=target.part.gpu
+                target.part, f"monitor:{target.part.gpu}", state.read_gpu, target.take, part=target.part
             )
 
     def _take(self, reading: Model) -> None:

@@ -68,9 +68,8 @@ def run_sweep(
     except OSError as error:
         raise InputError(f"{results}: cannot write results here: {error.strerror}") from None
     done = [rack for rack in racks if rack.finished]
-    progress(
-        f"{counted(len(racks), 'rack')}, {len(done)} already finished; {speed.slots} at a time, {speed.interval:.3g} s apart"
-    )
+    rhythm = f"{speed.slots} at a time" + (f", {speed.interval:.3g} s apart" if speed.interval else "")
+    progress(f"{counted(len(racks), 'rack')}, {len(done)} already finished; {rhythm}")
     if drainer:
         drainer.resume_cleared()
         for rack in done:

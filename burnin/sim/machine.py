@@ -70,6 +70,7 @@ def _xids(node: VirtualNode, gpu: int) -> Iterator[tuple[int, str]]:
 class _Monitor:
     def __init__(self, node: VirtualNode, clock: VirtualClock, index: int) -> None:
         self._node, self._clock, self._index = node, clock, index
+        self.uuid = node.identities[index].uuid
         self._links: VirtualLinks | None = None
         nature = node.nature("health", index)
         self._past_corrected, self._past_replays = nature.choice((0, 0, 0, 2, 40)), nature.randrange(200)
@@ -151,8 +152,6 @@ class _System:
     def __init__(self, node: VirtualNode) -> None:
         self._node = node
         self._logged: set[tuple[int, int]] = set()
-        self.claimed: set[str] = set()
-        self.offlined: set[int] = set()
 
     def snapshot(self) -> HostSnapshot:
         node, nics = self._node, self._node.platform.nics
@@ -184,7 +183,6 @@ class _System:
 
     def claim(self, names: Iterable[str]) -> None:
         """Each run builds its own virtual node, so there is never another holder."""
-        self.claimed.update(names)
 
     def offline_page(self, physical: int) -> None:
-        self.offlined.add(physical)
+        """A virtual page is gone with the run."""

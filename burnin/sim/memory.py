@@ -75,8 +75,10 @@ class VirtualRegion:
                 seconds, cells, words_of(step.expect, self._count, self._extra)[span], self._index[span]
             )
         if step.motion is Motion.SWAP:
-            blocks = cells[: self._count - self._count % (2 * MOVE_WORDS)].reshape(-1, 2, MOVE_WORDS)
-            blocks[:] = blocks[:, ::-1].copy()
+            whole = self._count - self._count % (2 * MOVE_WORDS)
+            moved = words_of(step.moves, self._count, self._extra)[:whole] if step.moves else cells[:whole]
+            outcome = compare(seconds, cells[:whole], moved)
+            cells[:whole] = moved.reshape(-1, 2, MOVE_WORDS)[:, ::-1].flatten()
         elif step.write:
             spared = step.motion is Motion.SPARE
             where = self._index[span] % np.uint64(MODULUS) != step.write.key if spared else True

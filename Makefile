@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The CuPy extra follows the driver. The module's version can be read even when a GPU hangs.
+DRIVER := $(shell { cat /sys/module/nvidia/version || timeout 20 nvidia-smi --query-gpu=driver_version --format=csv,noheader; } 2>/dev/null | sed -n '1s/^\([0-9]\{3,\}\)\..*/\1/p')
+CUDA ?= $(if $(DRIVER),$(shell [ $(DRIVER) -ge 580 ] && echo cuda13 || echo cuda12))
+
+RUN_READY := $(VENV)/ready-run-$(CUDA)
+DEV_READY := $(VENV)/ready-dev-$(CUDA)
+
+.PHONY: run test lint bench campaign gpu-check install
+
+# Flags go in ARGS, as in: make run ARGS="--platform hgx-h100"
+run: $(RUN_READY)
+	@$(BIN)/burnin run $(ARGS)
+
+install: $(RUN_READY)
+
+test: $(DEV_READY)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup $(ARGS)
+
+lint: $(DEV_READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Each prints its ratios and targets, and fails where one is missed.
+bench: $(RUN_READY)
+	@missed=0; for name in host_memory $(if $(CUDA),hbm) kernel_log scoring fleet_summary; do \
+		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed=1; \
+	done; exit $$missed
+
+campaign: $(RUN_READY)
+	$(BIN)/python -m benchmarks.campaign $(ARGS)
+
+# A Python that already has the packages is used as it is, so this needs no network.
+gpu-check:
+	@if $(PYTHON) -c 'import cupy, hypothesis, pytest' 2>/dev/null; then python=$(PYTHON); \
+	else $(MAKE) --no-print-directory $(DEV_READY) || exit; python=$(BIN)/python; fi; \
+	$$python -m benchmarks.gpu_check $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "burnin needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(RUN_READY): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.$(if $(CUDA),[$(CUDA)])'
+	@touch $@
+
+$(DEV_READY): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev,$(or $(CUDA),no-gpu)]'
+	@touch $@ $(RUN_READY)
