@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from burnin.fleet.summary import summarize
     from burnin.model.base import Action, Severity, Verdict
     from burnin.model.errors import InputError
     from burnin.model.finding import Finding, Measurement
@@ -35,11 +36,12 @@ __all__ = [
     "run_node",
     "run_rack",
     "scrub_node",
+    "summarize",
 ]
 
 _HOMES = (
     *("model.errors", "model.base", "model.part", "model.finding", "model.record", "store"),
-    *("runner.plan", "runner.runs", "runner.launchers", "runner.inspection"),
+    *("runner.plan", "runner.runs", "runner.launchers", "runner.inspection", "fleet.summary"),
 )
 
 

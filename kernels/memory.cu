@@ -108,7 +108,6 @@ INLINE void march(u64* data, u64 first, u64 count, Fill expect, Fill write, bool
 }
 
 // `data` and `first` are at the start of a block. `twist` is MOVE_WORDS where the halves are swapped now.
-template <bool COMPARES>
 INLINE void exchange(u64* data, u64 first, u64 count, Fill expect, u64 twist, Log* log) {
     u64 slots = count / (2 * MOVE_WORDS) * (MOVE_WORDS / TILE_WORDS * LANES);
     Tally tally = {log, 0};
@@ -116,10 +115,8 @@ INLINE void exchange(u64* data, u64 first, u64 count, Fill expect, u64 twist, Lo
         u64 start = slot_start(slot);
         u64 low = start + start / MOVE_WORDS * MOVE_WORDS, high = low + MOVE_WORDS;
         Batch lower = load_batch(data + low), upper = load_batch(data + high);
-        if (COMPARES) {
-            mend_batch(tally, data + low, first + low, fill_batch(expect, (first + low) ^ twist), lower);
-            mend_batch(tally, data + high, first + high, fill_batch(expect, (first + high) ^ twist), upper);
-        }
+        mend_batch(tally, data + low, first + low, fill_batch(expect, (first + low) ^ twist), lower);
+        mend_batch(tally, data + high, first + high, fill_batch(expect, (first + high) ^ twist), upper);
         store_batch(data + low, upper, false);
         store_batch(data + high, lower, false);
     }
@@ -136,5 +133,4 @@ KERNEL memory_write(PASS) { march<false, true, false>(data, first, count, EXPECT
 KERNEL memory_verify(PASS) { march<true, false, false>(data, first, count, EXPECT, WRITE, down, log); }
 KERNEL memory_update(PASS) { march<true, true, false>(data, first, count, EXPECT, WRITE, down, log); }
 KERNEL memory_spare(PASS) { march<true, true, true>(data, first, count, EXPECT, WRITE, down, log); }
-KERNEL memory_swap(PASS) { exchange<false>(data, first, count, EXPECT, expect_twist, log); }
-KERNEL memory_verify_swap(PASS) { exchange<true>(data, first, count, EXPECT, expect_twist, log); }
+KERNEL memory_swap(PASS) { exchange(data, first, count, EXPECT, expect_twist, log); }

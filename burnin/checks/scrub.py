@@ -101,7 +101,7 @@ class _Patrol:
         if chunk in self._investigated or len(self._investigated) == MAX_SUSPECTS:
             return
         self._investigated.add(chunk)
-        starts = dict.fromkeys(mismatch.offset // PAGE * PAGE for mismatch in seen)
+        starts = sorted({mismatch.offset // PAGE * PAGE for mismatch in seen})
         places = [range(start, min(start + PAGE, chunk.stop)) for start in starts] or [
             self._narrow(chunk, fill)
         ]

@@ -17,7 +17,6 @@ MEMORY_KERNELS = (
     "memory_update",
     "memory_spare",
     "memory_swap",
-    "memory_verify_swap",
 )
 LOG_WORDS = 2 + 4 * KEPT_MISMATCHES  # `Log` of access.cuh, in 64-bit words
 
@@ -78,8 +77,8 @@ def pass_launch(step: Step, address: int, first: int, count: int, log: int) -> L
 
 def _kernel(step: Step) -> str:
     match step.motion, bool(step.expect), bool(step.write):
-        case Motion.SWAP, False, False:
-            return "memory_verify_swap" if step.moves else "memory_swap"
+        case Motion.SWAP, False, False if step.moves:
+            return "memory_swap"
         case Motion.SPARE, True, True:
             return "memory_spare"
         case Motion.UP | Motion.DOWN, True, writes:

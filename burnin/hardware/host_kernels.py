@@ -160,13 +160,7 @@ def _swap(base: int, start: int, blocks: int, expect: _Fill, log: int) -> None:
             ahead += ahead & MOVE_WORDS  # past this half, the next block comes
             prefetch(base + 8 * ahead)
             prefetch(base + 8 * (ahead + MOVE_WORDS))
-            if expect[0] == _ABSENT:
-                lower, upper = load_lanes(base + 8 * low, live, live), load_lanes(base + 8 * high, live, live)
-            else:
-                lower, upper = (
-                    _verified(base, low, live, expect, log),
-                    _verified(base, high, live, expect, log),
-                )
+            lower, upper = _verified(base, low, live, expect, log), _verified(base, high, live, expect, log)
             store_lanes(base + 8 * low, live, upper)
             store_lanes(base + 8 * high, live, lower)
 

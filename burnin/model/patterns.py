@@ -68,7 +68,7 @@ class Motion(Enum):
     # As UP, but words whose index is `write.key` modulo MODULUS are compared and not written.
     # `write` has for them what they hold, so a kernel may write them to mend a wrong word.
     SPARE = auto()
-    # Exchange the halves of each whole block of 2 * MOVE_WORDS words, as read. It has no `expect`.
+    # Exchange the halves of each whole block of 2 * MOVE_WORDS words. It has `moves`, and no `expect`.
     SWAP = auto()
 
 
@@ -81,8 +81,8 @@ class Step:
     write: Fill | None
     motion: Motion = Motion.UP
     dwell: float = 0.0
-    # What a SWAP's blocks hold. Given that, it reports a wrong word where it lies and moves the right
-    # one, so that the error does not show later at a healthy address.
+    # What a SWAP's blocks hold. It reports a wrong word where it lies and moves the right one, so that
+    # the error does not show later at a healthy address.
     moves: Fill | None = None
 
     @property

@@ -11,7 +11,7 @@ from burnin.store import Store
 
 # Failed at some time, with nothing left open, and usable at its latest run.
 _CLEARED = """SELECT node FROM fleet_nodes
-    WHERE verdict IN ('pass', 'warn') AND node IN (SELECT node FROM judged)"""
+    WHERE verdict IN ('pass', 'warn') AND node IN (SELECT node FROM judged WHERE severity = 'fail')"""
 
 
 class Drainer:

@@ -74,9 +74,9 @@ class VirtualRegion:
             outcome = compare(
                 seconds, cells, words_of(step.expect, self._count, self._extra)[span], self._index[span]
             )
-        if step.motion is Motion.SWAP:
+        if step.moves:
             whole = self._count - self._count % (2 * MOVE_WORDS)
-            moved = words_of(step.moves, self._count, self._extra)[:whole] if step.moves else cells[:whole]
+            moved = words_of(step.moves, self._count, self._extra)[:whole]
             outcome = compare(seconds, cells[:whole], moved)
             cells[:whole] = moved.reshape(-1, 2, MOVE_WORDS)[:, ::-1].flatten()
         elif step.write:

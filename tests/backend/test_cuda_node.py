@@ -99,7 +99,7 @@ def test_a_closed_region_passes_nothing(gpu):
     assert region.size == 4096
 
 
-@pytest.mark.parametrize("kernel", ["memory_verify", "memory_update", "memory_spare", "memory_verify_swap"])
+@pytest.mark.parametrize("kernel", ["memory_verify", "memory_update", "memory_spare", "memory_swap"])
 def test_a_comparing_kernel_that_never_ran_gives_no_result(node, gpu, kernel):
     region = gpu.allocate(2**17)
     node.gpus[0].skips.add(kernel)

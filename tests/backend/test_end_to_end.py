@@ -7,6 +7,11 @@ import sys
 
 import pytest
 
+from burnin.checks.common import monitor_of
+from burnin.hardware.machine import RealMachine
+from burnin.model.errors import UnavailableError
+from burnin.model.part import Part
+from burnin.runner.worker import WallClock
 from tests.support import BURNIN, ROOT
 
 GPU_CHECKS = {"hbm-memory", "hbm-bandwidth", "host-link", "compute", "nvlink", "all-reduce", "combined"}
@@ -90,3 +95,21 @@ def test_the_hbm_benchmark_fails_on_slow_kernels(node):
     node.gpus[0].kernel_speed, node.gpus[0].memory = 0.85, 2**22
     result = run_on(node, sys.executable, "-m", "benchmarks.hbm")
     assert (result.returncode, "passes: 85.0% of the copy" in result.stdout) == (1, True), result
+
+
+def test_an_uncorrectable_error_from_cuda_fails_that_gpu(node, profile):
+    node.gpus[1].crashes["memory_update"] = 214
+    record, found = burn(node, profile, "hbm-memory")
+    assert (found, record["gpus"][0]["verdict"]) == ({(1, "gpu-error")}, "pass")
+
+
+def test_a_copy_that_never_ran_gives_no_bandwidth(node, profile):
+    node.gpus[1].skips.add("memory_swap")
+    assert burn(node, profile, "hbm-bandwidth")[1] == {(1, "worker-lost")}
+
+
+def test_a_renumbered_gpu_is_not_read_in_anothers_name(node):
+    machine = RealMachine(WallClock())
+    assert monitor_of(machine, Part(kind="gpu", gpu=1, uuid=node.gpus[1].uuid))
+    with pytest.raises(UnavailableError, match="renumbered"):
+        monitor_of(machine, Part(kind="gpu", gpu=0, uuid=node.gpus[1].uuid))

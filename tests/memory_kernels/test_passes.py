@@ -21,6 +21,7 @@ from burnin.model.patterns import (
     Step,
     cycle,
     random_fill,
+    swaps,
 )
 from tests.cuda_cpu import Fault, Kind, needs_compiler
 from tests.memory_kernels.benches import Cuda, Numba, ShuffledCuda, TinyGridCuda, memory_module
@@ -113,11 +114,11 @@ def test_spared_words_are_not_written(bench_type, residue, start):
 
 
 @each_bench
-def test_a_plain_swap_moves_what_it_reads_and_leaves_the_tail(bench_type):
+def test_a_swap_moves_whole_blocks_and_leaves_the_tail(bench_type):
     bench = holding(bench_type, 3 * BLOCK + 5000, FILL)
     expected = content(bench, replace(FILL, twist=MOVE_WORDS))
     expected[3 * BLOCK :] = bench.words[3 * BLOCK :]
-    assert bench.run(Step("block-move", None, None, Motion.SWAP)).errors == 0
+    assert bench.run(swaps(FILL)[0]).errors == 0
     assert (bench.words == expected).all()
 
 
@@ -149,7 +150,8 @@ def test_every_kernel_is_listed():
     [
         (Step("random", None, None), 0),
         (Step("modulo", None, FILL, Motion.SPARE), 0),
-        (Step("block-move", None, None, Motion.SWAP), MOVE_WORDS),
+        (swaps(FILL)[0], MOVE_WORDS),
+        (Step("block-move", None, None, Motion.SWAP), 0),
     ],
 )
 def test_a_pass_that_no_kernel_makes_is_refused(step, first):

@@ -1,0 +1,103 @@
+"""Sweeps of simulated fleets: power, interruption and resumption."""
+
+import asyncio
+import signal
+from datetime import datetime
+from itertools import pairwise
+
+import pytest
+
+from burnin.runner import sweep
+from burnin.runner.plan import Options, make_plan
+from burnin.runner.power import Pace, pace
+from burnin.runner.rack_process import RackProcess
+from burnin.runner.runs import silent
+from tests.support import burnin, burnin_json, stored
+
+HGX = ("sweep", "--simulate=hgx-h100")
+HEALTHY = "--inject=link-training"  # injected faults take the place of the random ones
+
+
+def test_a_simulated_fleet_has_a_sprinkling_of_faults():
+    result = burnin("sweep", "--simulate=gb300-nvl72", "--racks=3", "--seed=3")
+    assert (result.exit_code, result.stdout.splitlines()[1]) == (
+        1,
+        "3 racks: 2 pass, 0 warn, 0 incomplete, 1 fail",
+    )
+    summary = burnin_json("fleet", "summary", "--simulated")
+    assert (summary["gpus"]["total"], summary["racks"]["fail"]) == (216, 1)
+    assert burnin_json("fleet", "summary")["gpus"]["total"] == 0
+
+
+def test_a_node_set_is_cut_into_domains():
+    result = burnin_json("sweep", "--simulate=gb300-nvl72", "--nodes=n[01-36]", "--profile=health")
+    assert [rack["rack"] for rack in result["racks"]] == ["n[01-18]", "n[19-36]"]
+
+
+@pytest.mark.parametrize(
+    ("profile", "budget", "ramp", "expected"),
+    [
+        ("sweep", 2e6, None, Pace(14, 4.05)),
+        ("sweep", 2e6, 270e3, Pace(14, 30.0)),
+        ("sweep", 70e6, 135e3, Pace(32, 60.0)),
+        ("health", None, None, Pace(32, 0.0)),
+    ],
+)
+def test_the_budget_and_the_ramp_set_the_pace(profile, budget, ramp, expected):
+    found = pace(
+        make_plan(Options(profile=profile, platform="clemente")), [18] * 523, 32, budget, ramp, silent
+    )
+    assert (found.slots, found.interval) == (expected.slots, pytest.approx(expected.interval))
+
+
+def test_no_more_racks_run_than_the_budget_allows(results):
+    burnin_json(*HGX, "--racks=3", HEALTHY, "--power-budget=20kW", "--fan-out=3")
+    spans = [(rack["started"], rack["finished"]) for rack in stored(results / "simulated/racks")]
+    times = [datetime.fromisoformat(time) for span in spans for time in span]
+    assert (len(times), times) == (6, sorted(times))
+
+
+def test_starts_and_stops_keep_to_the_ramp_and_swings_are_out_of_phase(monkeypatch):
+    turns, phases, wait, answer = {}, {}, sweep.Turnstile.wait, RackProcess.answer
+
+    async def noted_wait(turnstile):
+        await wait(turnstile)
+        turns.setdefault(turnstile, []).append(asyncio.get_running_loop().time())
+
+    def noted_answer(process, message):
+        phases[process] = message.get("phase")
+        answer(process, message)
+
+    monkeypatch.setattr(sweep.Turnstile, "wait", noted_wait)
+    monkeypatch.setattr(RackProcess, "answer", noted_answer)
+    burnin_json(*HGX, "--racks=3", HEALTHY, "--fan-out=3", "--max-ramp=1224kW", "--check=compute")
+    assert [len(times) for times in turns.values()] == [3, 3]
+    assert all(after - before > 0.45 for times in turns.values() for before, after in pairwise(times))
+    assert sorted(phases.values()) == pytest.approx([0, 1 / 3, 2 / 3])
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGKILL])
+def test_a_resumed_sweep_repeats_no_finished_rack(start, results, signum):
+    command = (*HGX, "--racks=3", HEALTHY, "--fan-out=1")
+    process = start(*command, "--max-ramp=1W")
+    next(line for line in process.stderr if "[1/3]" in line)
+    process.send_signal(signum)
+    assert process.wait(120) == (3 if signum == signal.SIGINT else -signum)
+    first, *rest = sorted(stored(results / "simulated/racks"), key=lambda rack: rack["rack"])
+    assert [rack["verdict"] for rack in (first, *rest)] == ["pass", "incomplete", "incomplete"]
+
+    resumed = burnin_json(*command, "--resume")
+    assert [rack["skipped"] for rack in resumed["racks"]] == [True, False, False]
+    assert stored(results / "simulated/racks/rack000") == [first]
+    assert all(rack["skipped"] for rack in burnin_json(*command, "--resume")["racks"])
+
+
+def test_resume_takes_nothing_from_a_shorter_sweep():
+    burnin_json(*HGX, "--racks=1", "--profile=health")
+    assert not burnin_json(*HGX, "--racks=1", "--resume")["racks"][0]["skipped"]
+
+
+def test_a_rack_that_never_answered_is_incomplete_and_run_again():
+    result = burnin_json(*HGX, "--racks=2", "--inject=node-down:node=rack001-node00", exit_code=3)
+    assert [rack["finished"] for rack in result["racks"]] == [True, False]
+    assert [rack["skipped"] for rack in burnin_json(*HGX, "--racks=2", "--resume")["racks"]] == [True, False]
