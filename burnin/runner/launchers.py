@@ -24,12 +24,16 @@ _NO_PROMPTS = ("-o", "BatchMode=yes", "-o", "ConnectTimeout=20")
 
 @dataclass(frozen=True, kw_only=True)
 class Launcher:
-    """`options` go to ssh, or to salloc. `wait` is how long Slurm may take to grant the nodes."""
+    """`options` go to ssh, or to salloc. Slurm may take `wait` seconds to grant the nodes.
+
+    The job's time limit is one and a half times the load, plus `margin` seconds.
+    """
 
     name: Literal["slurm", "ssh"]
     options: Sequence[str] = ()
     python: str = sys.executable
     wait: float = 10 * MINUTE
+    margin: float = 20 * MINUTE
 
     def flags(self) -> list[str]:
         return ["--launcher", self.name, *(f"--launcher-option={option}" for option in self.options)]
@@ -66,7 +70,7 @@ class Launcher:
                         commands[name] = f"Slurm has it {found.state}: {found.reason}"
                 usable = [name for name in names if name not in commands]
                 if usable and not job:
-                    minutes = math.ceil(plan.profile.duration * 1.5 / MINUTE) + 20
+                    minutes = math.ceil((plan.profile.duration * 1.5 + self.margin) / MINUTE)
                     job = await stack.enter_async_context(
                         slurm.allocation(usable, minutes, self.wait, self.options)
                     )

@@ -58,7 +58,9 @@ def run_sweep(
     if launcher:
         launcher.check(nodes)
         if launcher.name == "slurm":
-            launcher = replace(launcher, options=[LOW_PRIORITY, *launcher.options])
+            # A rack holds its nodes while it waits for its turn to start, and again to stop.
+            margin = launcher.margin + 2 * speed.slots * speed.interval
+            launcher = replace(launcher, options=[LOW_PRIORITY, *launcher.options], margin=margin)
     store.prepare()
     drainer = (
         Drainer(nodes, asked.max_drain, store, bool(options.simulate), progress) if asked.drain else None
@@ -140,6 +142,8 @@ class _Sweep:
         """Returns what went wrong with the run itself, if anything."""
         process, reported = await RackProcess.start(rack.order), False
         self._running[process] = False
+        if self._ending:  # the signal came while its process was starting
+            process.interrupt()
         async for question in process.questions():
             if question["ask"] == "release":
                 self._running[process], reported = False, True

@@ -55,7 +55,7 @@ def test_nothing_outlives_the_coordinator(stalled, launcher, signum):
 def test_a_node_that_hangs_does_not_stop_the_rest(start, ssh, small, tmp_path):
     python = tmp_path / "python"
     python.write_text(
-        f"#!/bin/sh\nmkdir {tmp_path}/first && {{ echo '@burnin {{}}'; exec cat >/dev/null 3>&1 4>&2; }} 5>&1\n"
+        f"#!/bin/sh\nmkdir {tmp_path}/first && echo '@burnin {{}}' && cat >/dev/null && exit\n"
         f'exec {sys.executable} "$@"\n'
     )
     python.chmod(0o755)

@@ -20,9 +20,11 @@ def conf(tmp_path):
     "text",
     [
         "BlockName=a Nodes=n[1-2]\nBlockName=b Nodes=n[3,5]\nBlockName=c\nBlockSizes=2",
-        '\ufeff# racks\r\n\r\n  blockname=a\tNODES=n[1-2] # first\r\nBlockName = b Nodes="n[3,5]"\r\nBlockName=c Nodes=\r\n',
+        "\ufeff# racks\r\n\r\n  blockname=a\tNODES=n[1-2] # first\r\n"
+        'BlockName = b Nodes="n[3,5]"\r\nBlockName=c Nodes=\r\n',
         "BlockName=a \\\n  Nodes=n[1-2]\nNodes=n[3,5] BlockName=b\nBlockName=c",
-        "BlockName=a BlockIndex=0 Nodes=n[1-2] BlockSize=2\nBlockName=b BlockIndex=1 Nodes=n[3,5] BlockSize=2\n"
+        "BlockName=a BlockIndex=0 Nodes=n[1-2] BlockSize=2\n"
+        "BlockName=b BlockIndex=1 Nodes=n[3,5] BlockSize=2\n"
         "BlockName=c BlockIndex=2 Nodes=(null) BlockSize=2",
     ],
 )
