@@ -28,7 +28,7 @@ lint: $(DEV_READY)
 
 # Each prints its ratios and targets, and fails where one is missed.
 bench: $(RUN_READY)
-	@missed=0; for name in host_memory $(if $(CUDA),hbm) kernel_log scoring fleet_summary; do \
+	@missed=0; for name in host_memory $(if $(CUDA),hbm) responsiveness kernel_log scoring fleet_summary; do \
 		echo "== $$name"; $(BIN)/python -m benchmarks.$$name || missed=1; \
 	done; exit $$missed
 

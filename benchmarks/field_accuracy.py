@@ -39,7 +39,7 @@ def report(title: str, arguments: list[object], floors: tuple[float, float] | No
 def main(data: Path = DATA) -> int:
     if not data.is_dir():
         print(f"Not measured: there is no field data in {data}")
-        return 0
+        return 1
     hbm = [data / "hbm/events.csv", "--group", "node"]
     titan = [data / "titan/events.csv", "--devices", data / "titan/devices.csv", *TITAN_MODEL]
     titan += ["--group", "cabinet", *(word for date in TITAN_DATES for word in ("--at", date))]

@@ -7,14 +7,17 @@ import re
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from burnin.model.errors import InputError
 from burnin.model.record import FORMAT, Record
 from burnin.model.units import MIB
 
 MAX_RECORD_BYTES = 64 * MIB
+
+M = TypeVar("M", bound=BaseModel)
 
 
 def new_id() -> str:
@@ -34,25 +37,30 @@ def write_atomically(path: Path, text: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read_record(path: Path) -> Record:
+def read_record(path: str | Path) -> Record:
+    return read_versioned(Path(path), Record, "record", FORMAT)
+
+
+def read_versioned(path: Path, schema: type[M], noun: str, known: int) -> M:
+    """A JSON file of ours, whose `format` is `known`."""
     try:
         if path.stat().st_size > MAX_RECORD_BYTES:
-            raise InputError(f"{path}: larger than the limit of 64 MiB for a record")
+            raise InputError(f"{path}: larger than the limit of 64 MiB for a {noun}")
         content = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not a readable JSON record: {error}") from None
+        raise InputError(f"{path}: not a readable JSON {noun}: {error}") from None
     version = content.get("format") if isinstance(content, dict) else None
-    if version != FORMAT:
-        newer = isinstance(version, int) and version > FORMAT
+    if version != known:
+        newer = isinstance(version, int) and version > known
         raise InputError(
-            f"{path}: " + (f"format {version} needs a newer burnin" if newer else "not a record")
+            f"{path}: " + (f"format {version} needs a newer burnin" if newer else f"not a {noun}")
         )
     try:
-        return Record.model_validate(content)
+        return schema.model_validate(content)
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(
-            f"{path}: damaged record: {'.'.join(map(str, fault['loc']))}: {fault['msg']}"
+            f"{path}: damaged {noun}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}"
         ) from None
 
 

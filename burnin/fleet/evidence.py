@@ -126,6 +126,8 @@ def _subject(index: Index, name: str) -> Row:
         name, [row["node"] for row in index.rows("SELECT node FROM fleet_nodes")], 1
     )
     hint = f"; did you mean {close[0]!r}?" if close else ""
+    if index.rows("FROM all_records ANTI JOIN records USING (id) WHERE simulated LIMIT 1"):
+        hint += " (simulated records count only with --simulated)"
     raise InputError("\n".join([f"{index.root}: no record of a GPU or node {name!r}{hint}", *skipped(index)]))
 
 

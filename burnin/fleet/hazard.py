@@ -3,7 +3,6 @@
 risk = 1 - exp(-exp(intercept + error terms + age term + factor terms))
 """
 
-import json
 import math
 from collections.abc import Sequence
 from importlib.resources import files
@@ -11,17 +10,17 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import AwareDatetime, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 
 from burnin.fleet.features import FEATURES, Feature, scaled
 from burnin.fleet.history import History
 from burnin.model.base import Model
 from burnin.model.errors import InputError
-from burnin.model.units import DAY, MIB
+from burnin.model.units import DAY
 from burnin.readers.tables import Floats, Ints, Texts, folded
+from burnin.store import read_versioned
 
 FORMAT = 1
-MAX_MODEL_BYTES = 64 * MIB
 # Every error counts for a little, also of a kind that the history never showed.
 MIN_ERROR_WEIGHT = 0.01
 DEFAULT_MODEL = Path(str(files("burnin.fleet"))) / "default_model.json"
@@ -124,20 +123,4 @@ def levels(column: Texts, edges: Sequence[float]) -> Texts:
 
 
 def read_model(path: Path = DEFAULT_MODEL) -> HazardModel:
-    try:
-        if path.stat().st_size > MAX_MODEL_BYTES:
-            raise InputError(f"{path}: larger than the limit of 64 MiB for a model")
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not a readable JSON model: {error}") from None
-    version = content.get("format") if isinstance(content, dict) else None
-    if isinstance(version, int) and version > FORMAT:
-        raise InputError(f"{path}: model format {version} needs a newer burnin")
-    if version != FORMAT:
-        raise InputError(f"{path}: not a model that `burnin fit` wrote")
-    try:
-        return HazardModel.model_validate(content)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        key = ".".join(map(str, fault["loc"]))
-        raise InputError(f"{path}: damaged model: `{key}`: {fault['msg']}") from None
+    return read_versioned(path, HazardModel, "model", FORMAT)

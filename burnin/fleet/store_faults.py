@@ -1,38 +1,29 @@
-"""A faults table made from the store: a node is down from a failed run until a run clears it."""
+"""A faults table made from the store: a node is down from a failed run until that is cleared."""
 
-from collections.abc import Iterable, Iterator
+import math
 from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
 
 import numpy as np
 
-from burnin.fleet.index import open_index
+from burnin.fleet.standing import failure_class, open_standing
 from burnin.fleet.store_history import no_records, skipped
-from burnin.model.codes import CODES
 from burnin.model.errors import InputError
 from burnin.readers.tables import Faults, Floats, Ints, Texts
 from burnin.store import Store
 
-_RUNS = """
-CREATE TEMP TABLE node_runs AS
-SELECT record, id, coalesce(node, 'unnamed') AS node, kind, verdict,
-       epoch(started) AS began, epoch(coalesce(finished, started)) AS ended
-FROM records WHERE kind <> 'rack'
-"""
 _SERVICE = """
-SELECT min(began), max(ended), coalesce(max(gpus), 0)
-FROM node_runs LEFT JOIN (SELECT record, count(*) AS gpus FROM gpus GROUP BY record) USING (record)
-GROUP BY node ORDER BY node
+SELECT epoch(min(started)), epoch(max(coalesce(finished, started))), coalesce(max(gpus), 0)
+FROM records LEFT JOIN (SELECT record, count(*) AS gpus FROM gpus GROUP BY record) USING (record)
+WHERE kind <> 'rack' GROUP BY node ORDER BY node
 """
-_RUNS_OF_FAILED_NODES = """
-SELECT node, kind, verdict, ended,
-       (SELECT list((code, check_name) ORDER BY code) FROM findings
-        WHERE findings.record = node_runs.record AND severity = 'fail') AS failures,
-       (SELECT list((name, coalesce(seconds, 0))) FROM checks
-        WHERE checks.record = node_runs.record) AS checks
-FROM node_runs SEMI JOIN (FROM node_runs WHERE verdict = 'fail') USING (node)
-ORDER BY node, ended, id
+_FAILURES = """
+SELECT node, epoch(time), epoch(least(cleared, (
+    SELECT min(s.time) FROM sightings s
+    WHERE s.node = j.node AND s.place = own.place AND s.device <> j.device AND s.time > j.time AND s.live
+))), code
+FROM judged j LEFT JOIN (SELECT DISTINCT record, device, place FROM sightings) own USING (record, device)
+WHERE severity = 'fail' AND record IN (SELECT record FROM records WHERE kind <> 'rack')
+ORDER BY node, time, code
 """
 
 
@@ -51,14 +42,12 @@ class Service:
 
 def stored_faults(store: Store, simulated: bool) -> tuple[Faults, Service, list[str]]:
     """A node is watched from its first record to its last."""
-    with open_index(store, simulated) as index:
-        index.db.execute(_RUNS)
+    with open_standing(store, simulated) as index:
         spans = index.db.execute(_SERVICE).fetchall()
-        runs = index.rows(_RUNS_OF_FAILED_NODES)
+        rows = _outages(index.db.execute(_FAILURES).fetchall())
         notes = skipped(index)
     if not spans:
         raise InputError("\n".join([f"{no_records(store, simulated)}; or give a faults table", *notes]))
-    rows = [(node, *fault) for node, own in groupby(runs, lambda run: run["node"]) for fault in _faults(own)]
     nodes, starts, ends, classes = zip(*rows, strict=True) if rows else [()] * 4
     first, last, gpus = map(np.array, zip(*spans, strict=True))
     service = Service(first, last, np.ones_like(gpus), gpus)
@@ -69,22 +58,14 @@ def stored_faults(store: Store, simulated: bool) -> tuple[Faults, Service, list[
     return Faults(Texts.of(nodes), np.array(starts), np.array(ends), Texts.of(classes)), service, notes
 
 
-def _faults(runs: Iterable[dict[str, Any]]) -> Iterator[tuple[float, float, str]]:
-    """Start, end and class. It ends once each failed check has passed, for at least as long."""
-    start, kind = None, ""
-    owed: dict[str, float] = {}
-    for run in runs:
-        seconds = dict(run["checks"] or [])
-        failures = run["failures"] or []
-        if run["verdict"] == "fail":
-            if start is None:
-                start, kind = run["ended"], CODES.get(failures[0][0], "") if failures else ""
-            for _, check in failures:
-                owed[check] = max(owed.get(check, 0.0), seconds.get(check, 0.0))
-        elif start is not None and run["verdict"] in ("pass", "warn") and run["kind"] != "inspect":
-            owed = {check: needed for check, needed in owed.items() if seconds.get(check, -1.0) < needed}
-            if not owed:
-                yield start, run["ended"], kind
-                start = None
-    if start is not None:
-        yield start, np.nan, kind
+def _outages(failures: list[tuple[str, float, float | None, str]]) -> list[tuple[str, float, float, str]]:
+    """Node, start, end and class. A node's failures that overlap are one fault."""
+    outages: list[tuple[str, float, float, str]] = []
+    for node, start, cleared, code in failures:
+        end = math.inf if cleared is None else cleared
+        if outages and outages[-1][0] == node and start <= outages[-1][2]:
+            _, began, ended, kind = outages.pop()
+            outages.append((node, began, max(ended, end), kind))
+        else:
+            outages.append((node, start, end, failure_class(code)))
+    return [(node, start, math.nan if end == math.inf else end, kind) for node, start, end, kind in outages]

@@ -97,8 +97,17 @@ def test_a_stored_failure_is_one_fault_until_as_long_a_run_passes(tmp_path):
         (10, 5, []),
     ]:
         checks = [{"name": "hbm-memory", "verdict": "fail" if findings else "pass", "seconds": seconds}]
-        save(store, when, gpu(), gpu("GPU-b"), checks=checks, findings=findings)
+        save(store, when, gpu(), gpu("GPU-b", index=1, pci="0000:02:00.0"), checks=checks, findings=findings)
     save(store, 2, kind="rack", rack="r1", findings=failure)
     result = reliability()
     assert (result["faults"], result["by_class"]) == (1, {"gpu-memory": 1})
     assert (result["mtbi_gpu_hours"], result["repair_hours_mean"]) == (2 * 241, 72)
+
+
+def test_a_stored_failure_ends_when_its_gpu_is_replaced_and_not_before(tmp_path):
+    store = Store(tmp_path / "results")
+    save(store, 1, gpu(), findings=[finding("remap-failure", uuid="GPU-a")])
+    save(store, 2, gpu())
+    assert reliability()["unrepaired"] == 1
+    save(store, 4, gpu("GPU-b"))
+    assert reliability()["repair_hours_mean"] == 72

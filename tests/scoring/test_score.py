@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -12,9 +11,9 @@ from burnin.fleet.scoring import Costs, score
 from burnin.model.units import DAY
 from burnin.readers.tables import Events
 from tests.scoring.fleets import START, day, write
-from tests.support import burnin, burnin_json
+from tests.support import ROOT, burnin, burnin_json
 
-FORMAT_1 = Path(__file__).with_name("model-format-1.json")
+FORMAT_1 = ROOT / "tests/formats/model-1.json"
 DEFAULT = read_model()
 
 errors = st.tuples(

@@ -1,0 +1,81 @@
+"""The manual's commands run, its links lead somewhere, and it names all that users can meet."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import burnin as package
+from burnin.model.codes import CODES
+from burnin.model.platform import PLATFORMS
+from burnin.model.profile import CHECK_NAMES
+from burnin.sim.faults import KEYS
+from tests.support import ROOT, burnin
+
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "sh")))
+def test_shell_examples_exit_as_they_say(page, tmp_path):
+    script = re.sub(
+        r"^(.*)  # exits (\d)$", r"\1 && exit 9 || [ $? = \2 ]", "".join(blocks(page, "sh")), flags=re.M
+    )
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    # make builds the environment that this test already runs in, so it only says what it would do.
+    script = f'make() {{ command make --dry-run -C {shlex.quote(str(ROOT))} "$@"; }}\n{script}'
+    done = subprocess.run(
+        ["bash", "-exc", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_python_examples_run():
+    (example,) = (block for page in PAGES for block in blocks(page, "python"))
+    names = {}
+    exec(example, names)
+    assert names["record"].simulated
+
+
+def test_commands_for_real_clusters_have_only_known_options():
+    lines = [line for page in PAGES for block in blocks(page, "text") for line in block.splitlines()]
+    commands = [shlex.split(line)[1:] for line in lines if line.startswith("burnin ")]
+    assert len(commands) > 10
+    assert [words for words in commands if burnin(*words, "--help").exit_code] == []
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), file
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+        ]
+
+
+@pytest.mark.parametrize(
+    ("names", "pages"),
+    [
+        ([*CODES, *CHECK_NAMES, *PLATFORMS], ["checks", "inspect"]),
+        (KEYS, ["simulator"]),
+        (package.__all__, ["formats"]),
+    ],
+)
+def test_every_name_is_explained(names, pages):
+    text = "".join(PAGES[f"docs/{page}.md"] for page in pages)
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if f"({page})" not in PAGES["README.md"]] == ["README.md"]
