@@ -93,6 +93,8 @@ def outliers(index: Index, limits: Limits) -> list[Row]:
 
 def drifting(index: Index, limits: Limits) -> list[Row]:
     """Parts that got worse. With too few peers to tell the noise, the change must be twice as large."""
+    if not index.rows("FROM compared WHERE earlier NOT NULL LIMIT 1"):
+        return []
     margin = f"if(peers < {MIN_PEERS}, 2, 1)"
     slower = _far_out(
         index,
