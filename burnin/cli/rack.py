@@ -14,7 +14,7 @@ def command(nodes: str | None, name: str | None, results: Path, as_json: bool, *
     """Qualify the nodes of one NVLink domain together, and name the parts to service.
 
     Give --nodes with --launcher, or --simulate PLATFORM for a virtual rack of node00, node01, ...
-    With all three, virtual nodes run through the real launcher.
+    With --simulate and --launcher, virtual nodes run through the real launcher.
     """
     from burnin import Options, run_rack
 

@@ -17,7 +17,7 @@ MARKS = {Verdict.PASS: ".", Verdict.WARN: "w", Verdict.INCOMPLETE: "?", Verdict.
 MAX_FINDINGS = 40
 SIMULATED = Text("SIMULATED: no hardware was tested, and no figure below is a measurement.", "yellow")
 
-_UNLISTED = ("bytes_planned", "bytes_free", "depth_planned")
+_UNLISTED = ("bytes_planned", "depth_planned")
 
 
 def print_record(record: Record) -> None:
@@ -32,7 +32,7 @@ def print_record(record: Record) -> None:
     elif record.gpus:
         _print_gpus(out, record)
     if record.checks:
-        _print_checks(out, record.checks)
+        _print_checks(out, record.checks, len(record.gpus))
     print_findings(out, record.findings)
     if record.slice:
         found = record.slice
@@ -100,8 +100,8 @@ def _print_gpus(out: Console, record: Record) -> None:
     out.print("", grid, sep="\n")
 
 
-def _print_checks(out: Console, checks: Iterable[CheckResult]) -> None:
-    grid = table("check", "verdict", "measured (lowest to highest GPU)")
+def _print_checks(out: Console, checks: Iterable[CheckResult], gpus: int) -> None:
+    grid = table("check", "verdict", "measured (lowest to highest GPU)" if gpus > 1 else "measured")
     for check in checks:
         by_name: dict[str, list[Measurement]] = defaultdict(list)
         for measurement in check.measurements:
@@ -123,7 +123,9 @@ def _span(measurements: list[Measurement]) -> str:
 def _number(value: float, unit: str) -> str:
     if unit == "B":
         return format_bytes(value)
-    return f"{value:.0%}" if unit == "ratio" else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    if unit == "ratio":
+        return f"{100 * value:.3g}%"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def print_findings(out: Console, findings: list[Finding]) -> None:

@@ -152,7 +152,7 @@ class Run:
                 await asyncio.gather(*map(scrub_step, stages))
                 return
             for stage in stages:
-                self._begin(stage.check, f", {stage.seconds:.0f} s")
+                self._begin(stage.check, f", {round(stage.seconds, 1):g} s")
                 self._checkpoint()
                 await STEPS[stage.check](stage)
                 await stage.observe()

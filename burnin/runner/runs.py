@@ -85,7 +85,7 @@ def run_rack(
     from burnin.runner.nodesets import expand
 
     plan = make_plan(options)
-    if not (nodes and launcher) and (launcher or not options.simulate):
+    if not (options.simulate or (nodes and launcher)):
         raise InputError("give --nodes with --launcher slurm or ssh, or --simulate PLATFORM")
     names = expand(nodes) if nodes else [node.name for node in plan.simulated_nodes()]
     if len(names) > MAX_RACK_NODES:

@@ -34,6 +34,11 @@ def test_a_rack_names_the_bad_link(launcher, small):
     assert [node["verdict"] for node in record["nodes"]] == ["pass", "pass", "fail", "pass"]
 
 
+def test_simulated_nodes_keep_their_own_names_without_a_node_set(ssh, small):
+    record = burnin_json("rack", *ssh, *small(2), "--profile=health")
+    assert [node["node"] for node in record["nodes"]] == ["node00", "node01"]
+
+
 def test_a_node_killed_midway_does_not_stop_the_rest(stalled):
     process, agent, everything = stalled
     os.kill(agent, signal.SIGKILL)
