@@ -45,6 +45,12 @@ def _shared_load(cause: Finding, symptom: Finding) -> bool:
     return symptom.check in SHARED_CHECKS
 
 
+def _starved_by_switch(cause: Finding, symptom: Finding) -> bool:
+    """Mere errors on a switch do not put one GPU behind the peers that share it."""
+    lost_capacity = cause.evidence["symptom"] in ("link-down", "link-slow", "link-flap")
+    return symptom.part in cause.affected and (lost_capacity or "loss" not in symptom.evidence)
+
+
 def _anywhere(cause: Finding, symptom: Finding) -> bool:
     return True
 
@@ -115,9 +121,7 @@ _EXPLANATIONS = [
     ),
     Explains(_codes("link-corrupt compute-wrong hbm-mismatch"), _codes("all-reduce-wrong"), _anywhere),
     Explains(_FABRIC | _codes("nvlink-slow hbm-slow power-brake"), _codes("all-reduce-slow"), _anywhere),
-    Explains(
-        _codes("switch-errors"), _codes("nvlink-slow"), lambda cause, found: found.part in cause.affected
-    ),
+    Explains(_codes("switch-errors"), _codes("nvlink-slow"), _starved_by_switch),
     Explains(_BROKEN | _FABRIC - {"link-marginal"}, _codes("gpu-error"), _shared_load),
     Explains(
         _BROKEN | _codes("gpu-error switch-errors node-down imex-unavailable gpu-busy"),

@@ -124,6 +124,7 @@ def test_a_platform_file_names_the_switch(tmp_path):
             {
                 "switch-noisy:link=4": ("fail", "switch-errors", "switch", 4),
                 "link-noisy:node=node05,gpu=3,link=9": ("fail", "link-errors", "link", "node05", 3, 9),
+                "nvlink-slow:node=node06,gpu=1": ("fail", "nvlink-slow", "gpu", "node06", 1),
                 "node-down:node=node17": ("incomplete", "node-down", "node", "node17"),
             },
         ),
