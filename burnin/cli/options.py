@@ -9,6 +9,17 @@ import click
 
 from burnin.model import units
 
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
 
 class Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:

@@ -1,32 +1,19 @@
 """The options that run, scrub, rack and sweep share, and how their records are shown."""
 
 import shlex
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from burnin.cli.options import DURATION, json_option, platform_option, results_option
+from burnin.cli.options import DURATION, json_option, platform_option, results_option, together
 
 if TYPE_CHECKING:
     from burnin.model.record import Record
     from burnin.runner.launchers import Launcher
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def _stacked(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    def apply(command: F) -> F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return apply
-
-
-run_options = _stacked(
+run_options = together(
     click.option(
         "--profile",
         default="quick",
@@ -66,7 +53,7 @@ run_options = _stacked(
     json_option,
 )
 
-launcher_options = _stacked(
+launcher_options = together(
     click.option("--nodes", metavar="NODESET", help="The nodes, such as 'tray[01-18]'."),
     click.option("--launcher", type=click.Choice(["slurm", "ssh"]), help="How to reach them."),
     click.option(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from burnin.cli.fleet_shared import warn
-from burnin.cli.options import DURATION, TIME, Parsed, print_json, results_option
+from burnin.cli.options import DURATION, TIME, Parsed, print_json, results_option, together
 from burnin.model.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 # These commands solve small matrices, where BLAS threads only wait on each other on a busy machine.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
-Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -39,15 +38,6 @@ def _amount(text: str) -> float:
 
 
 AMOUNT = Parsed("number", _amount)
-
-
-def together(*decorators: Decorator) -> Decorator:
-    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
-        for decorator in reversed(decorators):
-            function = decorator(function)
-        return function
-
-    return apply
 
 
 layout_options = together(

@@ -61,6 +61,7 @@ def _gpu_entry(gpu: GpuEvidence, judgement: Judgement) -> GpuEntry:
         **gpu.first.identity.model_dump(),
         node=gpu.part.node,
         verdict=judgement.of_gpu(gpu.part),
+        power_limit=last.power_limit,
         before=gpu.first.counters,
         after=last.counters,
         rises=gpu.rises or None,

@@ -73,7 +73,9 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: larger than the limit of 1 MiB")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if not (text := path.read_text(encoding="utf-8-sig")).strip():
+            raise InputError(f"{path}: the file is empty")
+        return tomllib.loads(text)
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: not readable as UTF-8 TOML: {error}") from None
 

@@ -48,6 +48,7 @@ class GpuEntry(GpuIdentity):
 
     node: str | None = None
     verdict: Verdict
+    power_limit: float | None = Field(default=None, description="Watts; a lower one makes a sound GPU slow")
     before: dict[GpuCounter, int] | None = None
     after: dict[GpuCounter, int] | None = None
     rises: dict[GpuCounter, int] | None = Field(default=None, description="Only the counters that rose")

@@ -69,6 +69,7 @@ def test_bad_usage(command, said, results):
         ("--profile", "extends = 'nightly'", "unknown profile in `extends`"),
         ("--profile", "#" * 2**21, "limit of 1 MiB"),
         ("--profile", "a = " + "[" * 5000, "not readable"),
+        ("--platform", "\n", "the file is empty"),
         ("--platform", "extends = 'clemente'\ngpu.per_nod = 4", "unknown key `gpu.per_nod`"),
     ],
     ids=lambda value: value[:30],
