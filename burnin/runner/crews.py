@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
@@ -40,9 +41,11 @@ class ProcessCrew:
     def __init__(self, simulated: "SimulatedNode | None") -> None:
         self._workers: dict[str, Child] = {}
         self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._state = [os.memfd_create("burnin")] if simulated else []
+        self._state: list[int] = []  # a virtual node's counters, which its workers map
         if simulated:
-            os.ftruncate(self._state[0], simulated.state_bytes)
+            with tempfile.TemporaryFile() as file:
+                file.truncate(simulated.state_bytes)
+                self._state.append(os.dup(file.fileno()))
         self._greeting = {
             "parent": os.getpid(),
             "simulated": simulated.model_dump(mode="json") if simulated else None,
