@@ -25,7 +25,9 @@ _SYSTEM, _DRIVER = "system", "driver"
 class Node:
     def __init__(self, name: str, crew: Crew, plan: Plan, on_wrong_data: Callable[[], None]) -> None:
         self.crew, self.plan, self.on_wrong_data = crew, plan, on_wrong_data
-        self.evidence = NodeEvidence(name, checks={check: CheckEvidence() for check in plan.checks})
+        self.evidence = NodeEvidence(name)
+        # Until its parts are known, the node itself owes each check, so that none passes by default.
+        self.evidence.checks = {check: CheckEvidence(targets={self.evidence.part}) for check in plan.checks}
         self.host = Target(self, self.evidence.memory)
         self.gpus: list[Target] = []
         self._opened = time.monotonic()
@@ -66,6 +68,9 @@ class Node:
         self.evidence.gpus = list(await asyncio.gather(*(self._first_look(gpu) for gpu in chosen)))
         self.gpus = [Target(self, gpu.part, gpu) for gpu in self.evidence.gpus]
         self._opened = time.monotonic()
+        if self.evidence.host and self.evidence.driver and not self.evidence.down:
+            for check in self.evidence.checks.keys() & UNLOADED:
+                self.evidence.checks[check].finished.add(part)
 
     def _chosen(self, listed: list[GpuIdentity]) -> list[GpuIdentity]:
         wanted = {str(choice).strip().lower() for choice in self.plan.options.gpus}

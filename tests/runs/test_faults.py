@@ -93,6 +93,11 @@ def test_a_healthy_rack_passes_with_a_link_that_is_still_training(platform, node
     assert len(record["checks"]) == 9
 
 
+def test_a_node_that_is_down_passes_no_check():
+    record = burnin_json("run", "--simulate=hgx-h100", "--inject=node-down", exit_code=3)
+    assert [check["verdict"] for check in record["checks"]] == ["incomplete"] * 9
+
+
 @pytest.mark.parametrize("platform", NODES)
 def test_a_noisy_switch_is_one_finding(platform):
     record = rack(platform, "fail", "switch-noisy:link=7")

@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from burnin.checks import state
+from burnin.model.readings import Mishap
+from burnin.runner.jobs import Job
 from burnin.store import Store
 from tests.fakes.world import World
 from tests.support import alive, brief, burnin, burnin_json, descendants, grave, refusal, stored, until
@@ -114,6 +117,28 @@ def test_a_stopped_run_leaves_no_worker_and_no_pass(start, results, command, sig
         ("host-memory", "incomplete"),
     ]
     assert (record["verdict"], record["finished"] is None) == ("incomplete", signum == signal.SIGKILL)
+
+
+def test_a_run_stopped_in_its_inventory_passes_no_check(start):
+    process = start("run", "--simulate=catalina", "--inject=gpu-hang:when=start", "--timeout=1h", "--json")
+    until(lambda: len(descendants(process.pid)) > 2)
+    process.terminate()
+    code, record = ending(process)
+    assert (code, [found["code"] for found in grave(record)]) == (3, ["interrupted"])
+    assert [check["verdict"] for check in record["checks"]] == ["incomplete"] * 9
+
+
+@pytest.mark.parametrize("lost", [state.read_host, state.read_driver])
+def test_an_inventory_whose_worker_was_lost_does_not_pass(monkeypatch, lost):
+    perform = Job.perform
+
+    def dying(job, *arguments):
+        return Mishap(kind="died", message="Killed") if job.task is lost else perform(job, *arguments)
+
+    monkeypatch.setattr(Job, "perform", dying)
+    record = burnin_json("run", "--simulate=hgx-h100", "--profile=health", exit_code=3)
+    assert [check["verdict"] for check in record["checks"]] == ["incomplete"] * 2
+    assert [found["code"] for found in grave(record)] == ["worker-lost"]
 
 
 def test_a_killed_run_keeps_its_finished_checks_and_their_failures(start, results):
