@@ -201,7 +201,10 @@ def _result(racks: list[Rack], skipped: set[str], store: Store, drainer: Drainer
             )
             for rack in racks
         ],
-        findings=[found for rack in racks for found in rack.record.findings if found.severity is not INFO],
+        findings=sorted(
+            (found for rack in racks for found in rack.record.findings if found.severity is not INFO),
+            key=lambda found: found.severity.rank,
+        ),
         drained=drainer.drained if drainer else [],
         resumed=drainer.resumed if drainer else [],
         not_drained=drainer.left if drainer else {},

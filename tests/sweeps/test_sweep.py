@@ -29,6 +29,12 @@ def test_a_simulated_fleet_has_a_sprinkling_of_faults():
     assert burnin_json("fleet", "summary")["gpus"]["total"] == 0
 
 
+def test_failures_are_listed_before_the_warnings_of_earlier_racks():
+    faults = ("--inject=hbm-corrected:node=rack000-node00,count=3", "--inject=hbm-stuck:node=rack001-node00")
+    result = burnin_json(*HGX, "--racks=2", *faults, exit_code=1)
+    assert [found["severity"] for found in result["findings"]] == ["fail", "warn"]
+
+
 def test_a_node_set_is_cut_into_domains():
     result = burnin_json("sweep", "--simulate=gb300-nvl72", "--nodes=n[01-36]", "--profile=health")
     assert [rack["rack"] for rack in result["racks"]] == ["n[01-18]", "n[19-36]"]
