@@ -9,6 +9,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -199,17 +200,23 @@ class _Loader:
         self.db.commit()
 
     def load(self, files: list[_File]) -> None:
-        batch: list[tuple[_File, bytes]] = []
-        size = 0
-        for file in files:
+        """The next batch is read while DuckDB parses this one, since old records are rarely cached."""
+        unread = iter(files)
+        with ThreadPoolExecutor(1) as reader:
+            ahead = reader.submit(self._read_batch, unread)
+            while batch := ahead.result():
+                ahead = reader.submit(self._read_batch, unread)
+                self._insert_or_split(batch)
+
+    def _read_batch(self, unread: Iterator[_File]) -> list[tuple[_File, bytes]]:
+        batch, size = [], 0
+        for file in unread:
             if content := self._as_written(file) or self._validated(file):
                 batch.append((file, content))
                 size += len(content)
             if size >= BATCH_BYTES:
-                self._insert_or_split(batch)
-                batch, size = [], 0
-        if batch:
-            self._insert_or_split(batch)
+                break
+        return batch
 
     def _as_written(self, file: _File) -> bytes | None:
         """The content on one line, if at a glance it is a whole record of our format."""
