@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from burnin.diagnosis.completeness import SHARED_CHECKS
 from burnin.diagnosis.domain import Domain
 from burnin.model.base import INFO
-from burnin.model.finding import Finding
+from burnin.model.finding import Finding, worst_first
 from burnin.model.part import Part
 from burnin.model.units import counted
 
@@ -148,8 +148,7 @@ _SHAREABLE = _UNTESTED | _codes(
 def one_per_cause(domain: Domain, raw: Iterable[Finding]) -> list[Finding]:
     """The findings given are left as they are."""
     findings = [replace(found, evidence=dict(found.evidence), affected=list(found.affected)) for found in raw]
-    findings.sort(key=lambda found: found.severity.rank)
-    findings = _merge_repeats(_blame_switches(domain, findings))
+    findings = _merge_repeats(_blame_switches(domain, worst_first(findings)))
     for explanation in _EXPLANATIONS:
         if domain.nodes[0].live or not explanation.live_only:
             findings = _fold(findings, explanation)
@@ -159,7 +158,7 @@ def one_per_cause(domain: Domain, raw: Iterable[Finding]) -> list[Finding]:
     if len(domain.nodes) > 1:
         findings = _share(findings, [node.part for node in domain.nodes], domain.part, "node")
         findings = _share(findings, [node.memory for node in domain.nodes], domain.part, "node")
-    return sorted(findings, key=lambda found: found.severity.rank)
+    return worst_first(findings)
 
 
 def _absorb(cause: Finding, symptom: Finding) -> None:

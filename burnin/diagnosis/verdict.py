@@ -15,7 +15,7 @@ from burnin.diagnosis.speed import judge_speed
 from burnin.diagnosis.wrong_data import judge_wrong_data
 from burnin.model.base import INCOMPLETE, Verdict, worst
 from burnin.model.evidence import NodeEvidence
-from burnin.model.finding import Finding
+from burnin.model.finding import Finding, worst_first
 from burnin.model.part import Part
 from burnin.model.platform import Platform
 from burnin.model.profile import Limits
@@ -90,4 +90,4 @@ def judge(
         unplaced = [finding for finding in unplaced if finding.part.node != group[0].name]
         symptoms += found
         findings += one_per_cause(domain, found)
-    return Judgement(sorted(findings, key=lambda finding: finding.severity.rank), symptoms)
+    return Judgement(worst_first(findings), symptoms)

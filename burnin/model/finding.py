@@ -1,5 +1,6 @@
 """Numbers that checks return, and what the rules make of them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,3 +31,7 @@ class Finding:
     evidence: dict[str, Any] = field(default_factory=dict)
     check: str = "health"
     affected: list[Part] = field(default_factory=list)
+
+
+def worst_first(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda found: found.severity.rank)

@@ -12,6 +12,7 @@ from burnin.diagnosis.verdict import Judgement, judge
 from burnin.model.base import INFO, Verdict, worst
 from burnin.model.errors import InputError
 from burnin.model.evidence import NodeEvidence
+from burnin.model.finding import worst_first
 from burnin.model.part import Part
 from burnin.model.platform import Platform, load_platform
 from burnin.model.profile import Limits, load_profile
@@ -109,7 +110,7 @@ def combined(hosts: list[tuple[str | None, Record]]) -> Record:
         started=min(record.started for record in records),
         finished=max(record.finished or record.started for record in records),
         gpus=[gpu for record in records for gpu in record.gpus],
-        findings=sorted(findings, key=lambda found: found.severity.rank),
+        findings=worst_first(findings),
         events=[event for record in records for event in record.events],
         nodes=[NodeReference(node=one.node or "", verdict=one.verdict, record=one.id) for one in records],
     )

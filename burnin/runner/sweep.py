@@ -9,6 +9,7 @@ from pathlib import Path
 
 from burnin.model.base import INFO, Verdict, worst
 from burnin.model.errors import InputError, UnavailableError
+from burnin.model.finding import worst_first
 from burnin.model.record import Record
 from burnin.model.sweep import RackOutcome, SweepResult
 from burnin.model.units import counted
@@ -201,9 +202,8 @@ def _result(racks: list[Rack], skipped: set[str], store: Store, drainer: Drainer
             )
             for rack in racks
         ],
-        findings=sorted(
-            (found for rack in racks for found in rack.record.findings if found.severity is not INFO),
-            key=lambda found: found.severity.rank,
+        findings=worst_first(
+            found for rack in racks for found in rack.record.findings if found.severity is not INFO
         ),
         drained=drainer.drained if drainer else [],
         resumed=drainer.resumed if drainer else [],
