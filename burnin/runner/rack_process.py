@@ -1,6 +1,6 @@
 """Each rack of a sweep runs in a process of its own, so that one's diagnosis never delays another's load.
 
-The rack asks before each step, and goes on when the sweep answers.
+The rack asks before each step, and goes on when the sweep answers. Between steps it sends empty beats.
 """
 
 import asyncio
@@ -14,12 +14,24 @@ from pydantic import TypeAdapter
 
 from burnin.model.errors import InputError
 from burnin.model.record import Record
-from burnin.runner.child import MAX_LINE, child_environment, end_with_parent, listen, python_module, say
+from burnin.runner.child import (
+    EXIT_SECONDS,
+    MAX_LINE,
+    child_environment,
+    end_with_parent,
+    listen,
+    python_module,
+    say,
+)
 from burnin.runner.conduct import run_until_signal
 from burnin.runner.jobs import Message, from_line, to_line
 from burnin.runner.runs import silent
 from burnin.runner.sweep_racks import RackOrder
 from burnin.store import Store
+
+BEAT_SECONDS = 1.0
+# Generous, since a rack sends none while it writes its records, perhaps to a slow shared disk.
+MISSED_BEATS = 300
 
 _ORDER = TypeAdapter(RackOrder)
 
@@ -47,13 +59,27 @@ class RackProcess:
         return rack
 
     async def questions(self) -> AsyncIterator[Message]:
-        assert self._process.stdout
-        async for line in self._process.stdout:
-            if (message := from_line(line)) is not None:
+        while line := await self._next_line():
+            if message := from_line(line):
                 yield message
-            elif line.strip():
+            elif message is None and line.strip():
                 self.last_words = line.decode(errors="replace").strip()
-        await self._process.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._process.wait(), EXIT_SECONDS)
+
+    async def _next_line(self) -> bytes:
+        """Beats are counted, not timed, so a pause of the sweep itself is never held against a rack."""
+        assert self._process.stdout
+        line = asyncio.create_task(self._process.stdout.readline())
+        for _ in range(MISSED_BEATS):
+            await asyncio.wait([line], timeout=BEAT_SECONDS)
+            if line.done():
+                return line.result()
+        line.cancel()
+        self.last_words = f"its process was silent for {MISSED_BEATS * BEAT_SECONDS:g} s"
+        with suppress(ProcessLookupError):
+            self._process.kill()
+        return b""
 
     def answer(self, message: Message) -> None:
         assert self._process.stdin
@@ -85,7 +111,13 @@ class _AskTheSweep:
         await self._ask({"ask": "release", "record": record.model_dump(mode="json")})
 
 
+def _beat() -> None:
+    say({})
+    asyncio.get_running_loop().call_later(BEAT_SECONDS, _beat)
+
+
 async def _run() -> None:
+    _beat()
     answers = await listen()
     greeting = from_line(await answers.readline())
     if greeting and greeting["parent"] == os.getppid():

@@ -7,11 +7,12 @@ from itertools import pairwise
 
 import pytest
 
-from burnin.runner import sweep
+from burnin.runner import rack_process, sweep
 from burnin.runner.plan import Options, make_plan
 from burnin.runner.power import Pace, pace
 from burnin.runner.rack_process import RackProcess
 from burnin.runner.runs import silent
+from burnin.runner.sweep_racks import RackOrder
 from tests.support import burnin, burnin_json, stored
 
 HGX = ("sweep", "--simulate=hgx-h100")
@@ -107,3 +108,41 @@ def test_a_rack_that_never_answered_is_incomplete_and_run_again():
     result = burnin_json(*HGX, "--racks=2", "--inject=node-down:node=rack001-node00", exit_code=3)
     assert [rack["finished"] for rack in result["racks"]] == [True, False]
     assert [rack["skipped"] for rack in burnin_json(*HGX, "--racks=2", "--resume")["racks"]] == [True, False]
+
+
+def test_a_frozen_rack_process_is_killed_and_the_sweep_goes_on(monkeypatch):
+    frozen, answer, patience = [], RackProcess.answer, rack_process.MISSED_BEATS
+
+    def freeze_the_first(process, message):
+        freezing = "phase" in message and not frozen
+        monkeypatch.setattr(rack_process, "MISSED_BEATS", 2 if freezing else patience)
+        if freezing:
+            frozen.append(process._process)
+            process._process.send_signal(signal.SIGSTOP)
+        answer(process, message)
+
+    monkeypatch.setattr(RackProcess, "answer", freeze_the_first)
+    command = (*HGX, "--racks=2", HEALTHY, "--fan-out=1")
+    result = burnin_json(*command, exit_code=3)
+    assert [rack["verdict"] for rack in result["racks"]] == ["incomplete", "pass"]
+    assert result["findings"][0]["message"] == "The rack has not reported: its process was silent for 2 s"
+    assert frozen[0].returncode == -signal.SIGKILL
+    assert [rack["skipped"] for rack in burnin_json(*command, "--resume")["racks"]] == [False, True]
+
+
+def test_a_rack_that_takes_long_is_not_taken_for_frozen(monkeypatch, results):
+    async def keep_waiting():
+        options = Options(simulate="hgx-h100", profile="health")
+        process = await RackProcess.start(RackOrder("rack", ["node"], options, None, "sweep", results))
+        questions = process.questions()
+        await anext(questions)
+        with monkeypatch.context() as impatient:
+            impatient.setattr(rack_process, "MISSED_BEATS", 5)
+            following = asyncio.ensure_future(anext(questions))
+            await asyncio.wait([following], timeout=7)
+        process.answer({"phase": 0})
+        release = await following
+        process.answer({})
+        return release["record"]["verdict"], [question async for question in questions]
+
+    assert asyncio.run(keep_waiting()) == ("pass", [])
