@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.servers import all_idle, call, drained, jobs, start_slurm, start_sshd
+from tests.cluster.servers import all_idle, call, drained, jobs, set_epilog, start_slurm, start_sshd
 from tests.support import until
 
 
@@ -36,7 +36,7 @@ def slurm_folder():
 def slurm(slurm_folder):
     """burnin's flags for the private Slurm, which each test leaves idle."""
     yield ("--launcher=slurm",)
-    (slurm_folder / "epilog").write_text("#!/bin/sh\n")
+    set_epilog(slurm_folder)
     call("scancel", "--partition=all")
     until(lambda: not jobs())
     for node in drained():

@@ -74,7 +74,7 @@ def start_sshd(stack, folder):
 
 
 def start_slurm(stack, folder):
-    """Slurm's commands reach it while SLURM_CONF is `folder`/slurm.conf. Its epilog is `folder`/epilog."""
+    """Slurm's commands reach it while SLURM_CONF is `folder`/slurm.conf."""
     require("slurmctld", "slurmd", "srun", "munged")
     host, user = socket.gethostname().split(".")[0], getpass.getuser()
     controller, *ports = free_ports(1 + len(NODES))
@@ -104,8 +104,7 @@ def start_slurm(stack, folder):
         {nodes}
         PartitionName=all Nodes=ALL Default=YES
     """)
-    (folder / "epilog").write_text("#!/bin/sh\n")
-    (folder / "epilog").chmod(0o755)
+    set_epilog(folder)
     (folder / "key").write_bytes(os.urandom(64))
     (folder / "key").chmod(0o600)
     files = [f"--{name}-file={folder}/{name}" for name in ("key", "pid", "seed")]
@@ -116,6 +115,14 @@ def start_slurm(stack, folder):
         (folder / f"spool-{name}").mkdir()
         serve(stack, folder, "slurmd", "-D", "-N", name)
     until(all_idle)
+
+
+def set_epilog(folder, command=""):
+    """By renaming: Slurm may be starting the old one, and a file cannot be run and written at once."""
+    script = folder / "next-epilog"
+    script.write_text(f"#!/bin/sh\n{command}\n")
+    script.chmod(0o755)
+    script.replace(folder / "epilog")
 
 
 def all_idle():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.servers import call, drained, jobs
+from tests.cluster.servers import call, drained, jobs, set_epilog
 from tests.support import ROOT, stored, until
 
 pytestmark = pytest.mark.xdist_group("cluster")
@@ -65,7 +65,7 @@ def test_someone_elses_reason_stays(site):
 
 def test_slurm_runs_the_epilog_after_a_job(site, slurm_folder):
     folder = site("--simulate=gb300-nvl72 --inject=remap-pending")
-    (slurm_folder / "epilog").write_text(f"#!/bin/sh\nexec {folder}/epilog\n")
+    set_epilog(slurm_folder, f"exec {folder}/epilog")
     call("srun", "--nodelist=t1", "true")
     assert until(drained) == DRAINED
 
