@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -151,7 +151,7 @@ class Child(asyncio.SubprocessProtocol):
 
     async def _mourn(self) -> None:
         """Its last lines may still be in the pipe."""
-        await _within(EXIT_SECONDS, self._drained)
+        await within(EXIT_SECONDS, self._drained.wait())
         code = self._transport.get_returncode() if self._transport else None
         how = (
             f"was killed by {signal.strsignal(-code)!r}" if code and code < 0 else f"exited with code {code}"
@@ -175,16 +175,17 @@ class Child(asyncio.SubprocessProtocol):
             return
         if grace and (stdin := transport.get_pipe_transport(0)):
             stdin.close()
-            await _within(grace, self._exited)
+            await within(grace, self._exited.wait())
         # SIGTERM lets srun end its remote step, which SIGKILL would orphan.
         for signum in (signal.SIGTERM, signal.SIGKILL) if grace else (signal.SIGKILL,):
             if not self._exited.is_set():
                 with suppress(ProcessLookupError):
                     os.killpg(transport.get_pid(), signum)
-                await _within(EXIT_SECONDS, self._exited)
+                await within(EXIT_SECONDS, self._exited.wait())
         transport.close()
 
 
-async def _within(seconds: float, event: asyncio.Event) -> None:
+async def within(seconds: float, wait: Awaitable[object]) -> None:
+    """Running out of time is no error."""
     with suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), seconds)
+        await asyncio.wait_for(wait, seconds)

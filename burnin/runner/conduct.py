@@ -5,7 +5,6 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Coroutine, Mapping
-from contextlib import suppress
 from itertools import islice
 from typing import Any, Protocol, TypeVar
 
@@ -17,6 +16,7 @@ from burnin.model.finding import Finding
 from burnin.model.part import Part
 from burnin.model.record import Record
 from burnin.model.units import counted, now
+from burnin.runner.child import within
 from burnin.runner.crews import Crew
 from burnin.runner.node import Node
 from burnin.runner.plan import Plan
@@ -175,8 +175,7 @@ class Run:
 
     async def _watch(self) -> None:
         while True:
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._urgent.wait(), WATCH_SECONDS)
+            await within(WATCH_SECONDS, self._urgent.wait())
             if self._urgent.is_set():
                 self._urgent.clear()
                 self._say(f"{self._doing}: WRONG DATA")

@@ -22,6 +22,7 @@ from burnin.runner.child import (
     listen,
     python_module,
     say,
+    within,
 )
 from burnin.runner.conduct import run_until_signal
 from burnin.runner.jobs import Message, from_line, to_line
@@ -64,8 +65,7 @@ class RackProcess:
                 yield message
             elif message is None and line.strip():
                 self.last_words = line.decode(errors="replace").strip()
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), EXIT_SECONDS)
+        await within(EXIT_SECONDS, self._process.wait())
 
     async def _next_line(self) -> bytes:
         """Beats are counted, not timed, so a pause of the sweep itself is never held against a rack."""

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from burnin.model.errors import InputError, UnavailableError
+from burnin.runner.child import within
 from burnin.runner.nodesets import expand, fold
 
 COMMAND_SECONDS = 60
@@ -95,6 +96,5 @@ async def allocation(
         with suppress(ProcessLookupError):
             if not job:
                 process.terminate()
-            with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), COMMAND_SECONDS)
+            await within(COMMAND_SECONDS, process.wait())
             process.kill()
